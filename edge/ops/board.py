@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,17 @@ from edge.inference.machine import ROOT, read_system_file
 _PI_FLAGS = ("under-voltage", "frequency capped", "throttled", "soft temperature limit")
 # An AGX Orin has no VDD_IN; these three rails feed its module.
 _AGX_RAILS = ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0")
+FRESH_S = 10
+
+
+def recent_board() -> dict[str, Any]:
+    """`read_board` for those who ask often: on a Pi, each reading starts a program or two."""
+    return _reading_of(int(time.monotonic() // FRESH_S))
+
+
+@lru_cache(maxsize=1)
+def _reading_of(_spell: int) -> dict[str, Any]:
+    return read_board()
 
 
 def read_board(root: Path = ROOT) -> dict[str, Any]:

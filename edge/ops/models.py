@@ -9,12 +9,14 @@ import shutil
 from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, ValidationInfo
 
 from edge.bundle import BUILT_IN
 from edge.errors import EdgewatchError, InputError
 from edge.ops.files import hand_over, sync, write_atomically
+from edge.settings import beside_config
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,16 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 HISTORY = "history.json"
 
 _attempted: set[Path] = set()  # by this process: a reload is not another start
+
+
+def _name_or_folder(model: str, info: ValidationInfo) -> str:
+    folder = beside_config(Path(model), info)
+    is_name = model in BUILT_IN or (NAME.fullmatch(model) and not folder.is_dir())
+    return model if is_name else str(folder)
+
+
+# What `model =` holds: a built-in or installed name, or a bundle's folder.
+ModelName = Annotated[str, AfterValidator(_name_or_folder)]
 
 
 class Version(BaseModel):
