@@ -13,14 +13,14 @@ from threadpoolctl import threadpool_limits
 from calibration import frames
 from calibration.datasets import Dataset, Sample, load_dataset
 from calibration.gate import FP32, Verdict, judge
-from calibration.metrics import check_scorable, some
+from calibration.metrics import check_scorable
 from calibration.quantize.quantizer import Quantizer
 from calibration.quantize.targets import TARGETS
 from calibration.report import write_report
 from calibration.search import Search
 from calibration.session import Draft
 from edge.bundle import Bundle, load_bundle
-from edge.errors import InputError
+from edge.errors import InputError, listed
 from edge.manifest import ANY_TARGET, Manifest
 from edge.packing import add_graph, update_manifest
 from edge.vision.preprocess import letterbox
@@ -150,6 +150,6 @@ def _tell(summary: dict[str, Any], report: Path) -> None:
         log.info("INT8 for %s passes: %s, %d float layers", name, figure, floats)
     if summary["passed"] and (unchecked := summary["unchecked_classes"]):
         log.warning(
-            "INT8 is unchecked for what FP32 saw in none of the images: %s", some(unchecked)
+            "INT8 is unchecked for what FP32 saw in none of the images: %s", listed(unchecked)
         )
     log.info("Report: %s. It shows your images: keep it as private as they are.", report)

@@ -21,6 +21,7 @@ MAX_MANIFEST_BYTES = 4 << 20
 MAX_BUNDLE_BYTES = 2 << 30
 MAX_REFERENCE_BYTES = 256 << 20
 SAMPLES_PER_OUTPUT = 2048
+CODES_PER_LOGIT = 16
 
 Run = Callable[[np.ndarray], Sequence[np.ndarray]]
 
@@ -50,9 +51,12 @@ class Bundle:
         inputs, expected = self._reference(graph)
         if inputs.shape[1:] != self.manifest.input_shape:
             raise InputError(f"{self.folder} is damaged: its reference inputs do not fit its model")
-        actual = np.stack([sample_outputs(run(tensor)) for tensor in inputs])
+        actual = np.stack([sample_outputs(outputs := run(tensor)) for tensor in inputs])
         if actual.shape != expected.shape or not np.isfinite(actual).all():
             return float("inf")
+        # Unscaled, 8-bit codes would drown out the logits beside them.
+        units = [1 / CODES_PER_LOGIT if each.itemsize == 1 else 1 for each in outputs]
+        actual, expected = np.repeat(units, SAMPLES_PER_OUTPUT) * [actual, expected]
         spread = float(np.linalg.norm(expected - expected.mean(axis=0)))
         # A barely trained network has no spread, and rounding alone would fail it.
         floor = float(np.linalg.norm(expected)) / 100 + 1e-9
@@ -122,7 +126,7 @@ def read_manifest(folder: Path) -> Manifest:
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     message = problem["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, problem['loc'])) or 'top level'}: {message}"
+    return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message
 
 
 def _why_no_bundle(folder: Path) -> str:

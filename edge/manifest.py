@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -16,10 +17,11 @@ from pydantic import (
 
 from edge.settings import Name
 
-FORMAT = 1
+FORMAT = 2
 ANY_TARGET = "any"
 MAX_CLASSES = 10_000
 MAX_SIDE = 4096
+BOX_BRANCH_KERNELS = (3, 3, 1)  # of the convolutions that give a `distances` head its sides
 
 Precision = Literal["fp32", "fp16", "int8"]
 Nms = Literal["iou", "diou", "none"]
@@ -50,15 +52,24 @@ class Encoding(Record):
 
     The value is `stored * scale + offset`, with one scale and offset, or one for each channel.
 
-    A wide `anchors` head may instead be `deferred`: its last convolution is left to the decoder,
-    which needs it in few cells. It is then three outputs: objectness [1, H, W, anchors], that
-    convolution's 8-bit input [1, H, W, F], and its weights and bias [F + 1, anchors * (5 + C)].
+    A head may instead be `deferred`: its last convolutions are left to the decoder, which needs
+    them in few cells. The graph gives their 8-bit input [1, H, W, F], then for each its weights and
+    bias [kernel height * kernel width * inputs + 1, outputs].
+
+    anchors    one 1x1 convolution. Objectness [1, H, W, anchors] comes before its input.
+    distances  the sides' whole branch, with SiLU between its layers. This takes format 2.
     """
 
     scale: list[PositiveFloat] = Field(default=[1.0], min_length=1)
     offset: list[float] = Field(default=[0.0], min_length=1)
     channels_last: bool = False
     deferred: bool = False
+    padding: int = Field(default=0, ge=-128, le=255)  # a deferred input's code for zero
+
+    def output_count(self, layout: str) -> int:
+        if not self.deferred:
+            return 1
+        return 3 if layout == "anchors" else 1 + len(BOX_BRANCH_KERNELS)
 
 
 class Graph(Record):
@@ -136,13 +147,19 @@ class Description(Record):
 
 
 class Manifest(Description):
-    format: Literal[1]
+    format: Literal[1, 2]
     graphs: list[Graph] = Field(min_length=1, max_length=16)
     reference: File
 
     @property
     def files(self) -> list[File]:
         return [self.reference, *(graph.file for graph in self.graphs)]
+
+    @property
+    def oldest_format(self) -> int:
+        """The first format that can hold this bundle, so that the most devices can read it."""
+        deferred = any(each.deferred for graph in self.graphs for each in graph.outputs)
+        return 2 if deferred and self.head and self.head.layout == "distances" else 1
 
     @model_validator(mode="after")
     def _graphs_suit_model(self) -> "Manifest":
@@ -170,12 +187,23 @@ class Manifest(Description):
         expected: list[list[int]] = []
         for index, (group, encoding) in enumerate(zip(groups, encodings, strict=True)):
             stride = self.head.strides[index * len(self.head.strides) // len(groups)]
-            cells, channels = [side // stride for side in self.input_size], math.prod(group)
-            if encoding.deferred and len(shapes) > len(expected) + 1:
-                depth = math.prod(shapes[len(expected) + 1][3:])
-                expected += [[1, *cells, group[0]], [1, *cells, depth], [depth + 1, channels]]
-            elif encoding.channels_last:
-                expected.append([1, *cells, channels])
-            else:
-                expected.append([1, channels, *cells])
+            cells = [side // stride for side in self.input_size]
+            own = shapes[len(expected) :][: encoding.output_count(self.head.layout)]
+            if len(own) < encoding.output_count(self.head.layout):
+                return False
+            widths = [math.prod(shape[-1:]) for shape in own]
+            expected += _shapes_of(encoding, self.head.layout, cells, group, widths)
         return shapes == expected
+
+
+def _shapes_of(
+    encoding: Encoding, layout: str, cells: list[int], group: tuple[int, int], widths: list[int]
+) -> list[list[int]]:
+    """A head's outputs. Only a deferred head's inner `widths` are the graph's to choose."""
+    channels = math.prod(group)
+    if not encoding.deferred:
+        return [[1, *cells, channels] if encoding.channels_last else [1, channels, *cells]]
+    if layout == "anchors":
+        return [[1, *cells, group[0]], [1, *cells, widths[1]], [widths[1] + 1, channels]]
+    layers = zip(BOX_BRANCH_KERNELS, pairwise([*widths[:-1], channels]), strict=True)
+    return [[1, *cells, widths[0]], *([k * k * ins + 1, outs] for k, (ins, outs) in layers)]

@@ -76,7 +76,8 @@ def _store(folder: Path, name: str, content: bytes) -> File:
 
 
 def _save(folder: Path, fields: dict[str, Any]) -> Bundle:
-    text = Manifest(**fields).model_dump_json(indent=1)
+    manifest = Manifest(**fields)
+    text = manifest.model_copy(update={"format": manifest.oldest_format}).model_dump_json(indent=1)
     (folder / MANIFEST_NAME).write_text(text + "\n", encoding="utf-8")
     return load_bundle(folder)
 

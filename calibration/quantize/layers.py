@@ -45,8 +45,14 @@ class Layer:
 
     @property
     def is_pointwise(self) -> bool:
-        strides, pads = attribute(self.node, "strides", [1]), attribute(self.node, "pads", [0])
-        return self.weights[0, 0].size == self.groups == max(strides) == 1 and not any(pads)
+        return self.is_plain(1)
+
+    def is_plain(self, kernel: int) -> bool:
+        """Whether it has this square kernel, no groups and no gaps, and keeps the map's size."""
+        steps = [*attribute(self.node, "strides", []), *attribute(self.node, "dilations", [])]
+        pads = set(attribute(self.node, "pads", [0]))
+        square = self.weights.shape[2:] == (kernel, kernel)
+        return square and max([self.groups, *steps]) == 1 and pads == {kernel // 2}
 
 
 def find_layers(graph: Graph) -> dict[str, Layer]:

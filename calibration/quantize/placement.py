@@ -11,10 +11,10 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from calibration.quantize.graph import Graph, Writer
 from calibration.quantize.grids import Grid
+from calibration.quantize.heads import PLAIN, HeadPlan
 from calibration.quantize.layers import Layer, activation_of, moved_inputs
 from calibration.quantize.rounding import Rounded
 from calibration.quantize.targets import Target
-from edge.manifest import Encoding
 
 # A scale of 1 would be exact too, but OpenVINO drops such a pair and convolves in float.
 PIXELS = Grid(np.ones(3), 0, 1 / 255)
@@ -27,8 +27,7 @@ class Plan(NamedTuple):
     layers: Mapping[str, Layer]  # those that run on integers
     stored: Mapping[str, Grid]  # the tensors that they read
     sums: Mapping[str, Grid]  # their outputs before the activation, where those are 8-bit too
-    outputs: Mapping[str, Encoding]  # graph outputs that are not plain floats
-    classes: int
+    heads: Mapping[str, HeadPlan]
     round_weights: Callable[[Layer, np.ndarray], Rounded]
 
 
@@ -101,11 +100,11 @@ class Placer:
         return self.pack(value) if self.is_packed(layer.name) else value
 
     def weights(self, layer: Layer, grid: Grid) -> Rounded:
-        """A packed head's layer gives its codes directly, and a deferred one only objectness."""
+        """A packed head's layer gives its codes directly, and a deferred one only some channels."""
         codes, units, bias = self.plan.round_weights(layer, grid.steps)
-        encoding = self.plan.outputs.get(layer.name, Encoding())
-        if encoding.deferred:
-            return Rounded(*(part[4 :: 5 + self.plan.classes] for part in (codes, units, bias)))
+        encoding, _, kept = self.plan.heads.get(layer.name, PLAIN)
+        if kept:
+            return Rounded(codes[kept], units[kept], bias[kept])
         return Rounded(codes, units / encoding.scale, (bias - encoding.offset) / encoding.scale)
 
     def dequantized_weights(self, codes: np.ndarray, scales: np.ndarray, axis: int = 0) -> str:
@@ -116,7 +115,7 @@ class Placer:
         return self.add("QuantizeLinear", coded.name, np.float32(coded.grid.scale), np.uint8(0))
 
     def is_packed(self, name: str) -> bool:
-        return len(self.plan.outputs.get(name, Encoding()).scale) > 1
+        return self.plan.heads.get(name, PLAIN).is_packed
 
     def pack(self, value: str) -> str:
         return self.add("QuantizeLinear", value, np.float32(1), np.uint8(0))
@@ -130,7 +129,7 @@ class Placer:
         return factors.reshape(1, -1, 1, 1)
 
     def zero_point(self, zero: int) -> np.generic:
-        return np.int8(zero - 128) if self.plan.target.signed else np.uint8(zero)
+        return (np.int8 if self.plan.target.signed else np.uint8)(self.plan.target.code(zero))
 
     def channels_last(self, value: str) -> str:
         return self.add("Transpose", value, perm=(0, 2, 3, 1))
@@ -184,28 +183,37 @@ class Placer:
 
     def _outputs(self, name: str) -> list[Output]:
         value, shape = self.floats[name], self.graph.shapes[name]
-        if encoding := self.plan.outputs.get(name):
+        head = self.plan.heads.get(name, PLAIN)
+        if head.encoding.channels_last:
             value, shape = self.channels_last(value), (1, *shape[2:], shape[1])
-        if encoding and encoding.deferred:
-            anchors = shape[3] // (5 + self.plan.classes)
-            objectness = _output(name, value, np.float32, (*shape[:3], anchors))
-            return [objectness, *self._left_to_decoder(self.plan.layers[name])]
-        return [_output(name, value, np.uint8 if self.is_packed(name) else np.float32, shape)]
+        if not head.deferred:
+            return [_output(name, value, np.uint8 if head.is_packed else np.float32, shape)]
+        kept = [_output(name, value, np.float32, (*shape[:3], len(head.kept)))] if head.kept else []
+        return kept + self._left_to_decoder(name, *head.deferred)
 
-    def _left_to_decoder(self, layer: Layer) -> list[Output]:
-        """A layer's input codes, and the float weights and bias that give its output from them."""
-        source = self.coded[layer.input]
+    def _left_to_decoder(self, head: str, first: Layer, *others: Layer) -> list[Output]:
+        """A layer's input codes, and the float weights that give the head from them."""
+        source = self.coded[first.input]
         zero = self.zero_point(source.grid.zero)
-        weights = (layer.weights[:, :, 0, 0] * source.grid.steps).T
-        weights = np.vstack([weights, layer.bias - zero * weights.sum(axis=0)]).astype(np.float32)
         codes = self.channels_last(self.integers(source))
-        _, depth, height, width = self.graph.shapes[layer.input]
+        _, depth, height, width = self.graph.shapes[first.input]
+        weights = first.weights * source.grid.steps[:, None, None]
+        matrices = [_matrix(weights, first.bias - zero * weights.sum(axis=(1, 2, 3)))]
+        matrices += [_matrix(layer.weights, layer.bias) for layer in others]
         return [
-            _output(f"{layer.name}/input", codes, type(zero), (1, height, width, depth)),
-            _output(
-                f"{layer.name}/weights", self.add("Identity", weights), np.float32, weights.shape
+            _output(f"{head}/input", codes, type(zero), (1, height, width, depth)),
+            *(
+                _output(
+                    f"{head}/weights{index}", self.add("Identity", each), np.float32, each.shape
+                )
+                for index, each in enumerate(matrices)
             ),
         ]
+
+
+def _matrix(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    rows = weights.transpose(2, 3, 1, 0).reshape(-1, len(weights))
+    return np.vstack([rows, bias], dtype=np.float32)
 
 
 def _output(name: str, value: str, dtype: type, shape: Sequence[int]) -> Output:

@@ -8,6 +8,7 @@ import numpy as np
 from calibration.frames import Picks
 from calibration.quantize.graph import Graph
 from calibration.quantize.grids import Grid, fit_grids, reach
+from calibration.quantize.heads import PLAIN, plan_heads
 from calibration.quantize.kernels import KernelPlacer, runs_as_gemm
 from calibration.quantize.layers import Layer, find_families, find_layers, sources_of
 from calibration.quantize.placement import Placer, Plan
@@ -17,7 +18,7 @@ from calibration.quantize.statistics import observe
 from calibration.quantize.targets import Target
 from calibration.session import Draft
 from edge.errors import InputError
-from edge.manifest import Description, Encoding
+from edge.manifest import Description
 
 # A step for each channel costs a pass over the tensor, except on OpenVINO. A tensor as large as
 # the frame gets them only if they cut its rounding noise to 1 / (1 + this).
@@ -27,10 +28,6 @@ CHANNEL_PRICE = 0.7
 # own extremes are trusted less there, and less everywhere if the images are all alike.
 FINE_STRIDE = 4
 FINE_TRUST, COARSE_TRUST = (0.65, 0.85), (0.05, 0.5)  # from one room to varied images
-WIDEST_FLOAT_HEAD = 64
-# Sigmoids flatten beyond these logits. They are fixed, so that a class that calibration never saw
-# is not clipped.
-SCORE_LOGITS = (-7.5, 6.0)
 
 Ranges = Mapping[int, Method]  # by the stride of the feature map
 
@@ -56,9 +53,9 @@ class Quantizer:
         layers = {name: layer for name, layer in self.layers.items() if name in names}
         if target.engine == "tensorrt":  # Three channels gain nothing from INT8 on a GPU.
             layers = {name: layer for name, layer in layers.items() if not layer.reads_pixels}
-        outputs = {} if target.engine == "tensorrt" else self._encodings(layers)
         kernels = target.engine == "onnxruntime"
         stored = self._stored(layers.values(), target, ranges)
+        heads = plan_heads(self._graph, self._model, target, layers, stored)
         sums = self._sums(layers.values(), stored, ranges) if kernels else {}
 
         def rounded(layer: Layer, steps: np.ndarray) -> Rounded:
@@ -68,10 +65,10 @@ class Quantizer:
                 self._rounded[key] = round_weights(layer, patches, steps, target.narrow_sums)
             return self._rounded[key]
 
-        plan = Plan(target, layers, stored, sums, outputs, len(self._model.classes), rounded)
+        plan = Plan(target, layers, stored, sums, heads, rounded)
         onnx = (KernelPlacer if kernels else Placer)(self._graph, plan).write()
-        encodings = [outputs.get(name, Encoding()) for name in self._graph.outputs]
-        return Draft(onnx, encodings if outputs else [])
+        encodings = [heads.get(name, PLAIN).encoding for name in self._graph.outputs]
+        return Draft(onnx, encodings if heads else [])
 
     def _stored(self, layers: Collection[Layer], target: Target, ranges: Ranges) -> dict[str, Grid]:
         # Padding adds the code 0, which on TensorRT is a true zero only in a symmetric grid.
@@ -109,20 +106,3 @@ class Quantizer:
         least, most = FINE_TRUST if stride <= FINE_STRIDE else COARSE_TRUST
         trust = least + (most - least) * self.variety
         return reach(self._statistics.histograms[tensor], ranges[stride], price, trust, floor)
-
-    def _encodings(self, layers: Mapping[str, Layer]) -> dict[str, Encoding]:
-        """Raw heads leave channels-last, as kernels write them, and the wide ones not as floats."""
-        layout = self._model.head and self._model.head.layout
-        encodings = {}
-        for index, name in enumerate(self._graph.outputs):
-            if name not in layers or layout not in ("anchors", "distances"):
-                continue
-            encodings[name] = Encoding(channels_last=True)
-            channels = len(layers[name].weights)
-            if channels > WIDEST_FLOAT_HEAD and layout == "anchors":
-                encodings[name] = Encoding(channels_last=True, deferred=layers[name].is_pointwise)
-            elif channels > WIDEST_FLOAT_HEAD and index % 2:
-                low, high = np.tile(SCORE_LOGITS, (channels, 1)).T
-                scale = ((high - low) / 255).tolist()
-                encodings[name] = Encoding(scale=scale, offset=low.tolist(), channels_last=True)
-        return encodings

@@ -10,6 +10,9 @@ class Target(NamedTuple):
     signed: bool = False  # activations are int8, not uint8
     twin: str | None = None  # a target whose graph computes the same numbers
 
+    def code(self, unsigned: int) -> int:
+        return unsigned - 128 if self.signed else unsigned
+
 
 TARGETS = {
     target.name: target

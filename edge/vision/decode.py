@@ -1,12 +1,14 @@
 """Turns a detector's raw outputs into boxes: threshold first, then decode only the survivors."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from edge.manifest import Description, Encoding, Graph
 from edge.vision.detections import Detections
+from edge.vision.heads import HeadReader, sigmoid
 from edge.vision.nms import suppress
 from edge.vision.preprocess import Placement
 
@@ -35,7 +37,11 @@ class Decoder:
         self._anchors = [np.array(level, np.float32) for level in model.head.anchors]
         groups = model.head.channel_groups(self._class_count)
         encodings = graph.outputs if graph and graph.outputs else [Encoding()] * len(groups)
-        self._maps = list(map(_HeadMap, encodings, groups))
+        ends = accumulate((each.output_count(model.head.layout) for each in encodings), initial=0)
+        self._heads = [
+            (HeadReader(encoding, *group), slice(*part))
+            for encoding, group, part in zip(encodings, groups, pairwise(ends), strict=True)
+        ]
         self.candidates: Callable[[Outputs, float], Candidates] = getattr(
             self, f"_read_{model.head.layout}"
         )
@@ -63,16 +69,15 @@ class Decoder:
     def _read_anchors(self, outputs: Outputs, threshold: float) -> Candidates:
         logits = [np.empty((0, 5 + self._class_count), np.float32)]
         priors = [np.empty((0, 5), np.float32)]
-        remaining = iter(outputs)
-        for level, head_map in enumerate(self._maps):
-            anchor, y, x, values = head_map.objects(remaining, _logit(threshold))
+        for level, (head, part) in enumerate(self._heads):
+            anchor, y, x, values = head.objects(outputs[part], _logit(threshold))
             if len(x):
                 logits.append(values)
                 prior = np.empty((len(x), 5), np.float32)
                 prior[:, 0], prior[:, 1], prior[:, 2] = x, y, self._head.strides[level]
                 prior[:, 3:] = self._anchors[level][anchor]
                 priors.append(prior)
-        values, prior = _sigmoid(np.concatenate(logits)), np.concatenate(priors)
+        values, prior = sigmoid(np.concatenate(logits)), np.concatenate(priors)
         centres = (values[:, :2] * 2 - 0.5 + prior[:, :2]) * prior[:, 2:3]
         sizes = (values[:, 2:4] * 2) ** 2 * prior[:, 3:]
         return _corners(centres, sizes), values[:, 5:] * values[:, 4:5]
@@ -81,17 +86,16 @@ class Decoder:
         boxes = [np.empty((0, 4), np.float32)]
         logits = [np.empty((0, self._class_count), np.float32)]
         for level, stride in enumerate(self._head.strides):
-            sides, scores = outputs[2 * level : 2 * level + 2]
-            side_map, score_map = self._maps[2 * level : 2 * level + 2]
-            group, y, x = score_map.cells_above(scores, slice(None), _logit(threshold))
+            (sides, side_part), (scores, score_part) = self._heads[2 * level : 2 * level + 2]
+            y, x, values = scores.scores(outputs[score_part], _logit(threshold))
             if len(x):
-                reach = side_map.values(sides, group, y, x)
+                reach = sides.sides(outputs[side_part], y, x)
                 if self._head.bins > 1:
                     reach = _expectation(reach.reshape(len(x), 4, -1))
                 centres = np.stack([x, y], axis=1).astype(np.float32) + 0.5
                 boxes.append(np.hstack([centres - reach[:, :2], centres + reach[:, 2:]]) * stride)
-                logits.append(score_map.values(scores, group, y, x))
-        return np.concatenate(boxes), _sigmoid(np.concatenate(logits))
+                logits.append(values)
+        return np.concatenate(boxes), sigmoid(np.concatenate(logits))
 
     def _read_rows(self, outputs: Outputs, threshold: float) -> Candidates:
         rows = outputs[0][0, outputs[0][0, :, 4] > threshold]
@@ -104,44 +108,6 @@ class Decoder:
     def _read_boxes(self, outputs: Outputs, threshold: float) -> Candidates:
         rows = outputs[0][0, outputs[0][0, :, 4] > threshold]
         return rows[:, :4], rows[:, 4:5] * (rows[:, 5:6] == np.arange(self._class_count))
-
-
-class _HeadMap:
-    """Reads one raw output as (anchors, channels, H, W), unpacking only the cells asked for."""
-
-    def __init__(self, encoding: Encoding, shape: tuple[int, int]) -> None:
-        self._shape = shape
-        self._channels_last, self._deferred = encoding.channels_last, encoding.deferred
-        self._scale = np.resize(np.array(encoding.scale, np.float32), shape)
-        self._offset = np.resize(np.array(encoding.offset, np.float32), shape)
-
-    def objects(self, outputs: Iterator[np.ndarray], limit: float) -> Outputs:
-        """Anchor, y, x and logits where objectness exceeds the limit. Takes this head's outputs."""
-        output = next(outputs)
-        if not self._deferred:
-            cells = self.cells_above(output, slice(4, 5), limit)
-            return *cells, self.values(output, *cells)
-        features, weights = next(outputs), next(outputs)
-        y, x, anchor = np.unravel_index(np.flatnonzero(output > limit), output.shape[1:])
-        inputs = features[0, y, x].astype(np.float32)
-        # Not `@`: BLAS would start threads, whose spinning takes the cores from inference.
-        logits = np.einsum("nf,fc->nc", inputs, weights[:-1]) + weights[-1]
-        return anchor, y, x, logits.reshape(-1, *self._shape)[np.arange(len(x)), anchor]
-
-    def cells_above(self, output: np.ndarray, channels: slice, limit: float) -> Outputs:
-        """Anchor, y and x of the cells in which one of these channels exceeds the limit."""
-        stored_limit = (limit - self._offset[:, channels]) / self._scale[:, channels]
-        above = (self._view(output)[:, channels] > stored_limit[..., None, None]).any(axis=1)
-        return np.unravel_index(np.flatnonzero(above), above.shape)
-
-    def values(
-        self, output: np.ndarray, anchor: np.ndarray, y: np.ndarray, x: np.ndarray
-    ) -> np.ndarray:
-        return self._view(output)[anchor, :, y, x] * self._scale[anchor] + self._offset[anchor]
-
-    def _view(self, output: np.ndarray) -> np.ndarray:
-        planes = output[0].transpose(2, 0, 1) if self._channels_last else output[0]
-        return planes.reshape(*self._shape, *planes.shape[1:])
 
 
 def _corners(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -158,7 +124,3 @@ def _expectation(logits: np.ndarray) -> np.ndarray:
 def _logit(probability: float) -> float:
     probability = min(max(probability, 1e-12), 1 - 1e-12)
     return math.log(probability / (1 - probability))
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.maximum(logits, -80)))

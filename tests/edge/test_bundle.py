@@ -4,16 +4,16 @@ import shutil
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from edge import bundle as bundles
 from edge.bundle import load_bundle
 from edge.errors import InputError
-from edge.packing import add_graph, runner, write_bundle
+from edge.packing import add_graph, runner, synthetic_frames, write_bundle
 from edge.vision.decode import Decoder
 from edge.vision.preprocess import letterbox
 from tests.support.bundles import blob_bundle, blob_graph, draw
 from tests.support.common import ROOT
+from tests.support.fuzz import json_values, places_in, with_value
 
 FORMAT_1 = ROOT / "tests/fixtures/bundle-v1"
 
@@ -25,10 +25,7 @@ def bundle(tmp_path):
 
 def edit(bundle, path, value):
     """Write the bundle's manifest again, with one value changed."""
-    node = fields = bundle.manifest.model_dump(mode="json")
-    for key in path[:-1]:
-        node = node[key]
-    node[path[-1]] = value
+    fields = with_value(bundle.manifest.model_dump(mode="json"), path, value)
     (bundle.folder / "manifest.json").write_text(json.dumps(fields))
 
 
@@ -41,9 +38,28 @@ def test_format_1_still_opens_and_passes_its_self_test(bundle):
     assert bundle.reference_error(bundle.manifest.graphs[0], run_of(bundle)) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("fixture", "label", "score", "box"),
+    [
+        ("bundle-v1-deferred", "class 0", 0.818, [16.1, 0.0, 19.4, 14.4]),
+        ("bundle-v2", "class 42", 0.971, [24.1, 0.0, 31.5, 6.7]),
+    ],
+)
+def test_released_int8_bundles_still_find_what_they_did(fixture, label, score, box):
+    bundle = load_bundle(ROOT / "tests/fixtures" / fixture)
+    graph, size = bundle.graph_for("onnxruntime", "int8"), bundle.manifest.input_size
+    run = runner(bundle.path_of(graph).read_bytes())
+    assert bundle.reference_error(graph, run) < 0.1
+    tensor, placement = letterbox(synthetic_frames(1, size)[0], size)
+    found = Decoder(bundle.manifest, graph)(run(tensor), placement, 0.25)
+    assert found.labels[0] == label
+    assert found.scores[0] == pytest.approx(score, abs=0.02)
+    assert found.boxes[0] == pytest.approx(box, abs=0.3)
+
+
 def test_a_newer_format_asks_for_an_upgrade(bundle):
-    edit(bundle, ["format"], 2)
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    edit(bundle, ["format"], 3)
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         load_bundle(bundle.folder)
 
 
@@ -164,22 +180,12 @@ def test_what_is_not_a_bundle_gets_the_way_forward(tmp_path):
             load_bundle(tmp_path / path)
 
 
-def places(node, path=()):
-    if path:
-        yield path
-    if isinstance(node, dict | list):
-        for key in node if isinstance(node, dict) else range(len(node)):
-            yield from places(node[key], (*path, key))
-
-
 def test_a_fuzzed_manifest_is_refused_or_works(bundle):
     outputs = run_of(bundle)((fitted := letterbox(draw(), bundle.manifest.input_size))[0])
-    words = st.sampled_from(["activity", "distances", "rows", "boxes", "int8", "..", "a"])
-    scalars = st.none() | st.booleans() | st.integers() | st.floats() | words
-    values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3), max_leaves=4)
+    words = ["activity", "distances", "rows", "boxes", "int8", "..", "a"]
 
     @settings(derandomize=True, deadline=None, max_examples=400)
-    @given(st.sampled_from(list(places(bundle.manifest.model_dump(mode="json")))), values)
+    @given(places_in(bundle.manifest.model_dump(mode="json")), json_values(words))
     def check(path, value):
         edit(bundle, path, value)
         try:

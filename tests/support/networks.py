@@ -72,13 +72,13 @@ def mobile_body(net):
     return net.conv(net.node("Add", narrow, net.conv(x, 72, 24, act=None)), 24, 32, act="Relu")
 
 
-def random_detector(body=yolo_body, classes=2, layout="anchors"):
+def random_detector(body=yolo_body, classes=2, layout="anchors", box_branch=False):
     """The FP32 graph and its description. It finds a few cell-sized objects in each frame."""
     net = Builder()
     features = body(net)
-    samples = np.hstack([outputs.reshape(32, -1) for outputs in _features(net.finish(features))])
 
-    def head(means, spreads):
+    def head(means, spreads, features=features):
+        samples = np.hstack([each.reshape(32, -1) for each in _features(net.finish(features))])
         weights = net.random.normal(0, 1, (len(means), 32))
         weights *= (spreads / (weights @ samples).std(axis=1))[:, None]
         bias = means - weights @ samples.mean(axis=1)
@@ -89,7 +89,8 @@ def random_detector(body=yolo_body, classes=2, layout="anchors"):
         outputs = [head(np.array([0] * 4 + [-2.5, 3] + [-2] * (classes - 1)), spreads)]
         kind = Head(layout=layout, strides=[8], anchors=[[(8, 8)]])
     else:
-        outputs = [head(np.full(4, 0.5), 0.05), head(np.full(classes, -4), 1.2)]
+        sides = net.conv(net.conv(features, 32, 16, 3), 16, 32, 3) if box_branch else features
+        outputs = [head(np.full(4, 0.5), 0.05, sides), head(np.full(classes, -4), 1.2)]
         kind = Head(layout=layout, strides=[8])
     names = [f"class {index}" for index in range(classes)]
     model = Description(

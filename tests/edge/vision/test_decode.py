@@ -81,6 +81,29 @@ def test_a_deferred_head_gives_what_the_whole_one_does(threshold):
     assert found.scores == pytest.approx(expected.scores, abs=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_deferred_box_branch_gives_what_the_whole_one_does(seed):
+    random = np.random.default_rng(seed)
+    height, width, zero = *random.integers(1, 12, 2), 37
+    features = random.integers(0, 256, (1, height, width, 5), np.uint8)
+    layers = [random.normal(0, 0.01, (46, 6)), random.normal(size=(55, 7)), random.random((8, 16))]
+    first, second, last = (layer.astype(np.float32) for layer in layers)
+
+    def convolved(grid, weights, padding):
+        padded = np.pad(grid, [(1, 1), (1, 1), (0, 0)], constant_values=padding)
+        shifts = [padded[y : y + height, x : x + width] for y in range(3) for x in range(3)]
+        sums = np.concatenate(shifts, axis=2) @ weights[:-1] + weights[-1]
+        return sums * (1 + np.tanh(sums / 2)) / 2
+
+    sides = convolved(convolved(features[0], first, zero), second, 0) @ last[:-1] + last[-1]
+    scores = random.normal(-seed / 3, 2, (1, 2, height, width)).astype(np.float32)
+    graph = Graph.model_construct(outputs=[Encoding(deferred=True, padding=zero), Encoding()])
+    found = Decoder(model(DISTANCES), graph).candidates([features, *layers, scores], 0.5)
+    expected = Decoder(model(DISTANCES)).candidates([sides.transpose(2, 0, 1)[None], scores], 0.5)
+    assert len(found[0])
+    assert found[0] == pytest.approx(expected[0], abs=1e-2)
+
+
 def test_only_evaluation_gives_a_box_several_labels():
     outputs = anchors_with((0, 5, 5), class_logits=(-1, 1))
     assert Decoder(model(ANCHORS))(outputs, AS_IS, 0.1).labels == ["b"]
