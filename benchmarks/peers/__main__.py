@@ -48,36 +48,39 @@ class Comparison:
         self._peers = Peers(args.env or self._work / "env", self._work)
 
     def convert(self) -> None:
-        self._export(self._args.weights, "yolov5n")
-        convert = self._peers.command("convert.py", self._args.weights, self._args.data, *SIZE)
+        args = self._args
+        # Ours first: it reads the checkpoint through an allow-list before the peer unpickles it.
+        self._export(args.weights, "yolov5n", args.data / "images/calib")
+        convert = self._peers.command("convert.py", args.weights, args.data, args.train_data, *SIZE)
         subprocess.run(
             convert, env=self._peers.variables, cwd=self._work, stdout=sys.stderr, check=True
         )
-        self._export(self._work / "yolo11n.onnx", "yolo11n")
+        self._export(self._work / "yolo11n.onnx", "yolo11n", self._work / "data/images/calib")
 
-    def _export(self, weights: Path, model: str) -> None:
+    def _export(self, weights: Path, model: str, calibration: Path) -> None:
         if not ((bundle := self._bundle(model)) / "manifest.json").exists():
-            options = [
-                "--imgsz",
-                "{}x{}".format(*SIZE),
-                "--calib",
-                self._args.data / "images/calib",
-            ]
+            options = ["--imgsz", "{}x{}".format(*SIZE), "--calib", calibration]
             targets = [f"--target={graph_target(name)}" for name in BACKENDS]
             timed([*EDGEWATCH, "export", weights, "--out", bundle, *options, *targets])
 
     def _bundle(self, model: str) -> Path:
         return self._work / "edgewatch" / model
 
-    def peer_map(self, file: str) -> float:
+    def _scored_on(self, model: str) -> tuple[Path, str]:
+        return (self._args.data, "val") if model == "yolov5n" else (self._args.train_data, "test")
+
+    def peer_map(self, model: str, file: str) -> float:
         boxes = self._peers.command("loops.py", "boxes", file, *SIZE)
-        scorer = [sys.executable, "-m", "benchmarks.peers.score", self._args.data, self._work]
-        return self._map(file, [*scorer, *boxes])
+        scorer = [sys.executable, "-m", "benchmarks.peers.score", *self._scored_on(model)]
+        return self._map(file, [*scorer, self._work, *boxes])
 
     def our_map(self, model: str, backend: str) -> float:
         version = zlib.crc32((self._bundle(model) / "manifest.json").read_bytes())
-        command = self._edgewatch("eval", model, backend, self._args.data)
-        return self._map(f"{model}-{backend}-{version}", [*command, "--split=val", "--multi-label"])
+        dataset, split = self._scored_on(model)
+        command = [*self._edgewatch("eval", model, backend, dataset), "--split", split]
+        if model == "yolov5n":  # Ultralytics' `predict` gives each box one label.
+            command.append("--multi-label")
+        return self._map(f"{model}-{backend}-{version}", command)
 
     def _map(self, name: str, command: list[object]) -> float:
         if not (score := self._work / f"{name}.map").exists():
@@ -109,7 +112,7 @@ def report(
     rows = [
         [
             name,
-            f"{maps[name]:.3f}" if maps else "-",
+            f"{maps[name]:.3f}",
             *(format(figures[key], style) for key, (_, style) in COLUMNS.items()),
         ]
         for name, figures in (peers | ours).items()
@@ -133,6 +136,9 @@ def main() -> None:
     parser.add_argument("--weights", type=path, required=True, help="COCO yolov5n.pt")
     parser.add_argument("--video", type=path, required=True)
     parser.add_argument("--data", type=path, required=True, help="YOLO dataset: calib and val")
+    parser.add_argument(
+        "--train-data", type=path, required=True, help="YOLO dataset for YOLO11n: train and test"
+    )
     parser.add_argument("--work", type=path, default="build/peers")
     parser.add_argument("--env", type=path, help="a virtual environment that has the peers")
     parser.add_argument("--frames", type=int, default=250)
@@ -144,10 +150,8 @@ def main() -> None:
     for model in args.models:
         peers = {f"{PACKAGES[model]}, {name}": file for name, file in PEER_MODELS[model].items()}
         ours = {f"edgewatch, {backend} INT8": backend for backend in BACKENDS}
-        maps = {}
-        if model != "yolo11n":  # which is too briefly trained to detect anything
-            maps = {row: comparison.peer_map(file) for row, file in peers.items()}
-            maps |= {row: comparison.our_map(model, backend) for row, backend in ours.items()}
+        maps = {row: comparison.peer_map(model, file) for row, file in peers.items()}
+        maps |= {row: comparison.our_map(model, backend) for row, backend in ours.items()}
         if not args.prepare:
             their_speeds = {row: comparison.peer_speed(file) for row, file in peers.items()}
             our_speeds = {row: comparison.our_speed(model, name) for row, name in ours.items()}

@@ -72,11 +72,11 @@ class Yolov5:
 
 
 class Ultralytics:
-    def __init__(self, model: str, size: Size) -> None:
+    def __init__(self, model: str, size: Size, for_eval: bool) -> None:
         from ultralytics import YOLO
 
         self._model = YOLO(model, task="detect")
-        self._options = {"imgsz": size, "verbose": False}
+        self._options = {"imgsz": size, "verbose": False, "conf": 0.001 if for_eval else 0.25}
 
     def detect(self, image: np.ndarray) -> Any:
         return self._model.predict(image, **self._options)[0].boxes.data
@@ -105,8 +105,8 @@ def main(job: str, model: str, height: str, width: str, source: str, frames: str
     out = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The peers log to standard output.
     size = int(height), int(width)
-    is_yolov5 = Path(model).name.startswith("yolov5")
-    peer = Yolov5(model, size, for_eval=job == "boxes") if is_yolov5 else Ultralytics(model, size)
+    package = Yolov5 if Path(model).name.startswith("yolov5") else Ultralytics
+    peer = package(model, size, for_eval=job == "boxes")
     lines: Iterator[Any]
     if job == "speed":
         lines = speed(peer, source, int(frames))

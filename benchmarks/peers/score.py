@@ -1,4 +1,4 @@
-"""Scores a peer's boxes with the evaluator that scores ours: score.py DATASET WORK COMMAND..."""
+"""Scores a peer's boxes with our own evaluator: score.py DATASET SPLIT WORK COMMAND..."""
 
 import json
 import subprocess
@@ -13,8 +13,8 @@ from edge.vision.detections import Detections
 from edge.vision.sources import read_image
 
 
-def main(data: str, work: str, *command: str) -> None:
-    dataset = load_dataset(Path(data), "val")
+def main(data: str, split: str, work: str, *command: str) -> None:
+    dataset = load_dataset(Path(data), split)
     # The peers' class numbers are those of the dataset's own list.
     classes = Path(data, "classes.txt").read_text().splitlines()
     (listing := Path(work, "val.txt")).write_text("\n".join(str(s.image) for s in dataset.samples))
