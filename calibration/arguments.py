@@ -1,11 +1,10 @@
 """The INT8 options of `edgewatch export`. Importing this loads nothing heavy."""
 
 import argparse
-import math
-from collections.abc import Callable
 from pathlib import Path
 
 from calibration.quantize.targets import TARGETS
+from edge.arguments import between
 from edge.errors import InputError
 
 
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     expert.add_argument(
         "--float-layers",
-        type=between(int, 0, math.inf),
+        type=between(int, 0),
         metavar="N",
         help="keep the N most sensitive layers in float (default: the fewest that will do)",
     )
@@ -70,12 +69,3 @@ def check(args: argparse.Namespace) -> None:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
-
-
-def between(kind: type, low: float, high: float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not low <= (value := kind(text)) <= high:
-            raise argparse.ArgumentTypeError(f"expected a number from {low} to {high}, not {text}")
-        return value
-
-    return number

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from calibration.datasets.files import folded
 from calibration.datasets.samples import Dataset, Sample
-from edge.errors import InputError
+from edge.errors import InputError, listed
 from edge.vision.detections import Detections, box_areas, box_ious, box_overlaps
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class Evaluator:
         self.unmatched = [name for name in dataset_classes if spelling(name) not in known]
         if len(self.unmatched) == len(dataset_classes):
             raise InputError(
-                f"the model ({some(model_classes)}) and the dataset ({some(dataset_classes)}) "
+                f"the model ({listed(model_classes)}) and the dataset ({listed(dataset_classes)}) "
                 "have no class name in common; see export's --classes, or eval's --rename"
             )
         self._objects = np.zeros(len(model_classes), int)
@@ -99,7 +100,7 @@ def check_scorable(dataset: Dataset, model_classes: Sequence[str]) -> None:
     """Say before the slow part what will not be scored, and refuse if that is everything."""
     unmatched = Evaluator(dataset.classes, model_classes).unmatched
     if unmatched:
-        log.warning("not scored, as the model has no such class: %s", ", ".join(unmatched))
+        log.warning("not scored, as the model has no such class: %s", listed(unmatched))
     scored = ~np.isin(dataset.classes, unmatched)
     if not any(scored[each.class_ids[~each.ignored]].any() for each in dataset.samples):
         raise InputError(_NO_OBJECTS)
@@ -107,11 +108,7 @@ def check_scorable(dataset: Dataset, model_classes: Sequence[str]) -> None:
 
 def spelling(name: str) -> str:
     """What is left of a class name for matching."""
-    return re.sub(r"[\s_-]", "", name.casefold())
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join([*names[:8], "..."] if len(names) > 8 else names)
+    return re.sub(r"[\s_-]", "", folded(name))
 
 
 def _best_of_each_class(detections: Detections) -> Detections:

@@ -1,8 +1,10 @@
 """Finding and reading the files of a dataset, whatever its format."""
 
+import logging
 import math
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
@@ -11,6 +13,8 @@ from PIL import ExifTags, Image
 
 from edge.errors import InputError
 from edge.vision.sources import IMAGE_SUFFIXES
+
+log = logging.getLogger(__name__)
 
 MAX_LABEL_FILE_MB = 16
 UNSPLIT = "all"
@@ -22,6 +26,11 @@ def split_in(*names: str) -> str:
     """The first split that these file or folder names mention: `valid` and `val2017` are val."""
     found = _SPLIT_WORD.search(" ".join(names).lower())
     return found[1] if found else UNSPLIT
+
+
+def folded(name: object) -> str:
+    """The same for names that differ in case, or in how a Mac spells their accents."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 class Tree:
@@ -36,18 +45,19 @@ class Tree:
             seen.add(os.path.realpath(folder))
             folders[:] = [] if looped else sorted(filter(_visible, folders))
             self._files += [Path(folder, name) for name in sorted(filter(_visible, names))]
-        self._by_folded_path = {str(path).casefold(): path for path in self._files}
+        self._by_folded_path = {folded(path): path for path in self._files}
         self.images = self.ending_in(*IMAGE_SUFFIXES)
-        self._images_by_stem = defaultdict(list)
+        self._namesakes = defaultdict(list)  # by stem, and by folder and stem
         for image in self.images:
-            self._images_by_stem[image.stem.casefold()].append(image)
+            self._namesakes[folded(image.stem)].append(image)
+            self._namesakes[folded(f"{image.parent.name}/{image.stem}")].append(image)
 
     def ending_in(self, *suffixes: str) -> list[Path]:
         return [path for path in self._files if path.suffix.lower() in suffixes]
 
     def in_any_case(self, path: Path) -> Path | None:
         """The file that Windows or a Mac would open for `path`."""
-        return path if path.is_file() else self._by_folded_path.get(str(path).casefold())
+        return path if path.is_file() else self._by_folded_path.get(folded(path))
 
     def split_of(self, path: Path) -> str:
         return split_in(*path.parts[len(self.root.parts) : -1])
@@ -63,8 +73,10 @@ class Tree:
         stated = PureWindowsPath(name)
         hints = {*stated.parts, *near.parts}
         split = split_in(*near.parts[len(self.root.parts) :])
+        # Frames cut from a thousand videos have a thousand namesakes each.
+        in_folder = folded(f"{stated.parent.name or near.parent.name}/{stated.stem}")
         return max(
-            self._images_by_stem.get(stated.stem.casefold(), []),
+            self._namesakes.get(in_folder) or self._namesakes.get(folded(stated.stem), []),
             key=lambda image: (len(hints.intersection(image.parts)), self.split_of(image) == split),
             default=None,
         )
@@ -72,6 +84,11 @@ class Tree:
 
 def _visible(name: str) -> bool:
     return not name.startswith((".", "__MACOSX"))
+
+
+def warn_of_orphans(labels: Sequence[Path]) -> None:
+    if labels:
+        log.warning("left out %d label files with no image, such as %s", len(labels), labels[0])
 
 
 def read_bytes(path: Path, limit_mb: int = MAX_LABEL_FILE_MB) -> bytes:
@@ -118,6 +135,8 @@ class Canvas:
         self._size = upright if misstated and self._turn == 1 else (width, height)
 
     def fractions(self, box: Sequence[float]) -> list[float]:
+        if all(0 < value < 1 for value in box):
+            raise ValueError("coordinates must be pixels, not fractions of the image")
         width, height = self._size
         corners = [(box[0] / width, box[1] / height), (box[2] / width, box[3] / height)]
         return [value for x, y in corners for value in self._upright(x, y)]

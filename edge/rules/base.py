@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.errors import InputError
+from edge.errors import InputError, listed
 from edge.findings import EventType, Finding
 from edge.rules.zones import Point, Zone, is_watched
 from edge.vision.detections import Detections
@@ -95,10 +95,6 @@ def pick_classes(
             raise InputError(f"{key}: the model has no class {label!r}, only {listed(classes)}")
     wanted = {plain_name(label) for label in configured or usual}
     return {label for label in classes if plain_name(label) in wanted}
-
-
-def listed(classes: Sequence[str]) -> str:
-    return ", ".join(classes[:12]) + (", ..." if len(classes) > 12 else "")
 
 
 def unused_key(taken: Collection[str], track: Track) -> str:

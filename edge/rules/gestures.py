@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edge.errors import InputError
+from edge.errors import InputError, listed
 from edge.findings import Finding
-from edge.rules.base import Rule, Scene, listed, pick_classes, plain_name
+from edge.rules.base import Rule, Scene, pick_classes, plain_name
 from edge.rules.settings import GestureSettings
 from edge.vision.tracking import Track, Tracker
 

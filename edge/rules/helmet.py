@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.errors import InputError
+from edge.errors import InputError, listed
 from edge.findings import Finding
-from edge.rules.base import Rule, Scene, listed, pick_classes, unused_key
+from edge.rules.base import Rule, Scene, pick_classes, unused_key
 from edge.rules.settings import HelmetSettings
 from edge.vision.tracking import Track, Tracker, box_centres, box_lengths
 
@@ -36,8 +36,8 @@ class HelmetRule(Rule):
 
     def __init__(self, settings: HelmetSettings, classes: Sequence[str]) -> None:
         self._settings = settings
-        # The Safety Helmet Wearing Dataset calls a bare head "person".
-        usual = ("person",) if set(classes) == {"hat", "person"} else BARE
+        # The Safety Helmet Wearing Dataset calls a bare head "person", and four helmets "dog".
+        usual = ("person",) if set(classes) - {"dog"} == {"hat", "person"} else BARE
         self._bare = pick_classes(classes, settings.bare_classes, "helmet.bare_classes", usual)
         covered = pick_classes(classes, settings.helmet_classes, "helmet.helmet_classes", HELMET)
         if not self._bare or not covered:

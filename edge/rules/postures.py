@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from edge.errors import InputError
-from edge.rules.base import listed, pick_classes, plain_name
+from edge.errors import InputError, listed
+from edge.rules.base import pick_classes, plain_name
 from edge.rules.settings import FallSettings
 
 Posture = Literal["upright", "lying", "unknown"]

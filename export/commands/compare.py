@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from calibration.arguments import between
+from edge.arguments import between
 from export.training.arguments import add_recipes, chosen_recipe
 from export.training.recipes import PAPERS, RECIPES
 

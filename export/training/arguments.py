@@ -6,7 +6,7 @@ from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from calibration.arguments import between
+from edge.arguments import between
 from export.training.recipes import SUMMARIES, Recipe
 
 STRIDE, MAX_SIDE = 32, 2048

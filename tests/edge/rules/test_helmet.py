@@ -75,7 +75,14 @@ def test_zones_and_a_rules_own_schedule_hold_alarms_back():
     assert scene.play(10, BARE, Thing("head", THERE)).story == ["no_helmet start"]
 
 
-@pytest.mark.parametrize("classes", [("NO-Hardhat", "Hardhat", "Person"), ("person", "hat")])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("NO-Hardhat", "Hardhat", "Person"),
+        ("person", "hat"),
+        ("person", "hat", "dog"),  # njvisionpower/Safety-Helmet-Wearing-Dataset#18
+    ],
+)
 def test_other_data_sets_names_are_understood(classes):
     assert site(classes).play(3, Thing(classes[0], HERE)).story == ["no_helmet start"]
 
