@@ -5,6 +5,7 @@ returns the exit status. It imports heavy libraries inside `run`, so that `--hel
 """
 
 import argparse
+import io
 import os
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = _parser(words[0] if words else "").parse_args(words)
     configure_logging(verbose=args.verbose)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names come in every script
     try:
         return _run(args)
     except EdgewatchError as error:

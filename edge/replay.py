@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 from edge.delivery.incidents import Incidents
+from edge.delivery.settings import AlarmSettings
 from edge.findings import Finding, Origin
 from edge.rules.camera import CameraRules
 from edge.vision.detections import Detections
@@ -57,11 +58,11 @@ def watch(
 class FileEvents:
     """The incidents of one file. Event times count from the start of 1970."""
 
-    def __init__(self, origin: Origin, device: str = "replay") -> None:
+    def __init__(self, origin: Origin, alarms: AlarmSettings | None = None) -> None:
         self._origin = origin
         self._raised: list[dict[str, Any]] = []
         self.incidents = Incidents(
-            device, self._raised.append, lambda at: FILE_START + timedelta(seconds=at)
+            "replay", self._raised.append, lambda at: FILE_START + timedelta(seconds=at), alarms
         )
 
     def advance(self, now: float, findings: Iterable[Finding]) -> list[dict[str, Any]]:

@@ -14,17 +14,19 @@ from edge.pir.settings import WatchSettings
 from edge.pir.windows import HOP, RATE_HZ
 
 
-def replay_recording(path: Path, model: str | Path | None = None) -> Iterator[Finding]:
-    return _replay(read_recording(Path(path)), Classifier(model or "pir"))
+def replay_recording(path: Path, model: str | Path, settings: WatchSettings) -> Iterator[Finding]:
+    return _replay(read_recording(path), Classifier(model), settings)
 
 
 def replay_counts(counts: np.ndarray, classifier: Classifier | None) -> Iterator[Finding]:
     """For [sensors, n] at 100 Hz."""
-    return _replay([Stretch(counts)], classifier)
+    return _replay([Stretch(counts)], classifier, WatchSettings())
 
 
-def _replay(stretches: Iterable[Stretch], classifier: Classifier | None) -> Iterator[Finding]:
-    monitor = Monitor(WatchSettings(), "", 0, classifier)
+def _replay(
+    stretches: Iterable[Stretch], classifier: Classifier | None, settings: WatchSettings
+) -> Iterator[Finding]:
+    monitor = Monitor(settings, "", 0, classifier)
     for stretch in stretches:
         for first in range(0, stretch.counts.shape[1], HOP):
             samples = stretch.counts[:, first : first + HOP].T.tolist()

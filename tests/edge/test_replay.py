@@ -1,5 +1,10 @@
+import json
+import os
+
+import numpy as np
 import pytest
 
+from edge.cli import main
 from edge.replay import watch
 from edge.rules.camera import CameraRules
 from edge.rules.settings import RuleSettings
@@ -9,6 +14,7 @@ from edge.vision.sources import read_frames
 from tests.support.bundles import blob_bundle
 from tests.support.clips import ROOM, blob_frames, write_video
 from tests.support.common import edgewatch, json_lines
+from tests.support.pir import simulated_walk
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +49,60 @@ def test_hold_lets_a_clip_that_ends_on_landing_raise_its_alarm(tmp_path, model):
     assert shown[-1].time == pytest.approx(5.7, abs=0.2)
     red = [frame.image[8:20, :20].mean(axis=(0, 1)) @ [-1, 0, 1] > 60 for frame in shown]
     assert red[-1] and not red[30]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs beside `walk.csv` and `fall.mp4`, and returns the events and the messages."""
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("walk.csv", simulated_walk().T, "%d", ",")
+    write_video(tmp_path / "fall.mp4", blob_frames())
+
+    def run(*words, status=0):
+        assert main(["replay", "--json", *map(str, words)]) == status
+        out, err = capsys.readouterr()
+        return json_lines(out), err
+
+    return run
+
+
+def configure(tmp_path, tables):
+    text = f'device = "box"\nstate_dir = "state"\nmqtt.url = "mqtt://127.0.0.1:1"\n{tables}'
+    (tmp_path / "box.toml").write_text(text)
+    return "--config", "box.toml"
+
+
+def test_a_recording_gets_the_pir_rules_and_no_camera_rule_is_silently_replaced(cli):
+    events, said = cli("walk.csv", "--rule", "pir")
+    assert (events[0]["type"], said) == ("presence", "")
+    as_fall, said = cli("walk.csv", "--rule", "fall")
+    assert len(as_fall) == len(events) and "running the PIR rules" in said
+    assert "helmet rule needs video" in cli("walk.csv", "--rule", "helmet", status=2)[1]
+
+
+def test_a_configuration_applies_to_videos_and_to_recordings(cli, tmp_path, model):
+    camera = f"[cameras.a]\nsource = 0\nroom = 'hall'\nmodel = {json.dumps(str(model))}\n"
+    pir = "[pir]\nport = 'none'\nroom = 'bath'\nnodes.one.address = '1'\n"
+    events, _ = cli("fall.mp4", "walk.csv", *configure(tmp_path, camera + pir))
+    assert {("hall", "fall"), ("bath", "presence")} <= {(e["room"], e["type"]) for e in events}
+    assert "absent" in cli("walk.csv", *configure(tmp_path, pir + "model='absent'"), status=2)[1]
+
+
+def test_an_installed_model_serves_whichever_rule_is_asked_for(cli, tmp_path, model):
+    config = configure(tmp_path, "[cameras.a]\nsource = 0\nmodel = 'site'")
+    edgewatch("model", "install", model, "--name", "site", *config)
+    assert cli("fall.mp4", *config, "--rule", "fall")[0][0]["type"] == "fall"
+
+
+def test_a_rule_without_a_built_in_model_asks_for_one(cli):
+    assert "built-in one; give --model" in cli("fall.mp4", "--rule", "gestures", status=2)[1]
+
+
+def test_a_file_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    np.savetxt(tmp_path / "\u6d74\u5ba4.csv", simulated_walk().T, "%d", ",")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONIOENCODING": "latin-1"}}
+    done = edgewatch("replay", "\u6d74\u5ba4.csv", "--rule", "pir", **options)
+    assert done.stdout.startswith(r"\u6d74\u5ba4.csv at")
 
 
 def test_one_bad_file_does_not_cost_the_others(tmp_path, model):
