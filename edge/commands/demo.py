@@ -3,18 +3,14 @@
 import argparse
 import signal
 
+from edge.arguments import between
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, seconds = parser.add_argument, between(float, 0.001)
     add("--camera", metavar="SOURCE", help="a webcam's number, a file or a URL; default: rendered")
     add("--model", default="fall", metavar="BUNDLE", help="default: the built-in fall model")
-    add("--seconds", type=duration, metavar="N", help="default: the scene's length, or no limit")
-
-
-def duration(text: str) -> float:
-    if not (seconds := float(text)) > 0:
-        raise argparse.ArgumentTypeError(f"expected a positive number of seconds, not {text}")
-    return seconds
+    add("--seconds", type=seconds, metavar="N", help="default: the scene's length, or no limit")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
+from edge.bundle import BUILT_IN, load_bundle
 from edge.demo import scene
 from edge.demo.broker import HOST, embedded_broker
 from edge.errors import InputError
@@ -53,6 +54,7 @@ def show(camera: str | None, model: str, seconds: float | None) -> int:
         camera = address.location
         if not Path(camera).is_file():
             raise InputError(f"{camera} is not a video file, a camera or a URL")
+    model = model if model in BUILT_IN else str(load_bundle(model).folder)
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="edgewatch-")))
         port = cleanup.enter_context(embedded_broker())
@@ -63,7 +65,7 @@ def show(camera: str | None, model: str, seconds: float | None) -> int:
         log.info("The PIR samples are simulated. The detector, service and MQTT broker are real.")
         texts = {
             "source": camera or "scene.avi",
-            "model": str(Path(model).resolve()) if Path(model).exists() else model,
+            "model": model,
             "serial": str(serial.path),
         }
         quoted = {key: json.dumps(text, ensure_ascii=False) for key, text in texts.items()}

@@ -10,6 +10,7 @@ WITHOUT_TORCH = (
 
 
 def test_the_built_in_model_sees_the_rendered_fall_and_a_subscriber_hears_of_it(tmp_path):
+    (clips := tmp_path / "fall").mkdir()  # named like the model, and no bundle
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_TORCH],
         capture_output=True,
@@ -23,8 +24,12 @@ def test_the_built_in_model_sees_the_rendered_fall_and_a_subscriber_hears_of_it(
     starts = {e["incident"]: e["type"] for e in events if e["state"] == "start"}
     assert [kind for kind in starts.values() if kind != "activity"] == ["presence", "fall"]
     assert any(seen["kind"] == "camera" for event in events for seen in event["evidence"])
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [clips]
 
 
 def test_a_camera_that_is_not_there_is_named():
     assert "absent.mp4" in edgewatch("demo", "--camera", "absent.mp4", status=2).stderr
+
+
+def test_a_model_that_is_not_there_is_named_as_it_was_typed():
+    assert "no bundle at site;" in edgewatch("demo", "--model", "site", status=2).stderr
