@@ -1,6 +1,7 @@
 """Reads YOLO, Pascal VOC and COCO datasets, as labelling tools save them."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,9 @@ def load_dataset(path: Path | str, split: str | None = None) -> Dataset:
     chosen = next((name for name in wanted if name in splits), None)
     if chosen is None:
         raise InputError(f"{path} has no split {wanted[0]!r}; it has: {', '.join(sorted(splits))}")
-    return replace(splits[chosen](), split=chosen)
+    dataset = splits[chosen]()
+    classes = [re.sub(r"\s", " ", name) for name in dataset.classes]  # as pasted from a web page
+    return replace(dataset, classes=classes, split=chosen)
 
 
 def dataset_splits(path: Path | str) -> list[str]:

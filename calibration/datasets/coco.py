@@ -1,7 +1,7 @@
 """COCO datasets: one JSON file of pixel boxes for each split."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,34 +49,63 @@ def load(path: Path, tree: Tree) -> Dataset:
 
 
 def _dataset(content: dict[str, Any], path: Path, tree: Tree) -> Dataset:
+    entries = _by_id(content["images"], "file_name")
     names = _category_names(content)
-    classes = list(dict.fromkeys(names.values()))
-    class_ids = {category: classes.index(name) for category, name in names.items()}
-    annotations: dict[str, list] = {str(entry["id"]): [] for entry in content["images"]}
+    classes = {name: class_id for class_id, name in enumerate(dict.fromkeys(names.values()))}
+    class_ids = {category: classes[name] for category, name in names.items()}
+    annotations: dict[str, list] = {image_id: [] for image_id in entries}
     for annotation in content["annotations"]:
-        for key, known in (("image_id", annotations), ("category_id", names)):
-            if str(annotation[key]) not in known:
+        for key, known in (("image_id", entries), ("category_id", names)):
+            if _id(annotation[key]) not in known:
                 raise ValueError(f"an annotation has the unknown {key} {annotation[key]}")
-        annotations[str(annotation["image_id"])].append(annotation)
+        annotations[_id(annotation["image_id"])].append(annotation)
+    images = _find_images([entry["file_name"] for entry in entries.values()], path, tree)
     samples = []
-    for entry in content["images"]:
-        image = tree.image_called(entry["file_name"], near=path)
-        if image is None:
-            raise InputError(f"{path} lists {entry['file_name']}, which is not in {tree.root}")
+    for image_id, entry in entries.items():
+        image = images[entry["file_name"]]
         canvas = Canvas(image, number(entry.get("width") or 0), number(entry.get("height") or 0))
-        labels = [_label(found, canvas, class_ids) for found in annotations[str(entry["id"])]]
+        labels = [_label(found, canvas, class_ids) for found in annotations[image_id]]
         samples.append(Sample.from_labels(image, labels))
-    return Dataset(classes, samples)
+    return Dataset(list(classes), samples)
+
+
+def _id(value: object) -> str:
+    """Scripts write one id as 7, "7" or 7.0."""
+    return str(value).removesuffix(".0")
+
+
+def _by_id(entries: list[dict[str, Any]], name: str) -> dict[str, dict[str, Any]]:
+    """Files that were merged carelessly give one id to two things."""
+    by_id: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        first = by_id.setdefault(_id(entry["id"]), entry)
+        if first[name] != entry[name]:
+            raise ValueError(f"{first[name]} and {entry[name]} both have the id {entry['id']}")
+    return by_id
+
+
+def _find_images(names: list[str], path: Path, tree: Tree) -> dict[str, Path]:
+    images = {}
+    for name in names:
+        if (image := tree.image_called(name, near=path)) is None:
+            raise InputError(f"{path} lists {name}, which is not in {tree.root}")
+        images[name] = image
+    # The boxes of a deleted image must not pass to its namesake in another folder.
+    for image, count in Counter(images.values()).items():
+        if count > 1:
+            first, second, *_ = (name for name in images if images[name] == image)
+            raise InputError(f"{path} lists {first} and {second}, but there is only {image}")
+    return images
 
 
 def _category_names(content: dict[str, Any]) -> dict[str, str]:
     """Leaves out the unused parent category that Roboflow puts first."""
-    used = {str(annotation["category_id"]) for annotation in content["annotations"]}
+    used = {_id(annotation["category_id"]) for annotation in content["annotations"]}
+    categories = _by_id(content["categories"], "name")
     return {
-        str(category["id"]): str(category["name"] or category["id"]).strip()
-        for category in sorted(content["categories"], key=lambda category: int(category["id"]))
-        if str(category["id"]) in used
-        or (category["id"], category.get("supercategory")) != (0, "none")
+        key: str(category["name"] or key).strip()
+        for key, category in sorted(categories.items(), key=lambda item: int(item[0]))
+        if key in used or (key, category.get("supercategory")) != ("0", "none")
     }
 
 
@@ -84,4 +113,4 @@ def _label(annotation: dict[str, Any], canvas: Canvas, class_ids: dict[str, int]
     x, y, width, height = map(number, annotation["bbox"])
     box = canvas.fractions([x, y, x + width, y + height])
     crowd = annotation.get("iscrowd") in (1, "1")
-    return Label(class_ids[str(annotation["category_id"])], box, crowd=crowd)
+    return Label(class_ids[_id(annotation["category_id"])], box, crowd=crowd)

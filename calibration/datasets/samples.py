@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.errors import InputError
+from edge.errors import InputError, listed
+from edge.manifest import MAX_CLASSES
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +52,14 @@ class Dataset:
     split: str = ""
     named: bool = True  # False: the files give only class numbers, and `classes` holds those
 
+    def __post_init__(self) -> None:
+        if len(self.classes) > MAX_CLASSES:
+            raise InputError(f"the dataset has more than {MAX_CLASSES:,} classes")
+
     def renamed(self, names: dict[str, str]) -> "Dataset":
         if unknown := sorted(set(names) - set(self.classes)):
             raise InputError(
-                f"the dataset has no class {unknown[0]!r}; it has: {', '.join(self.classes)}"
+                f"the dataset has no class {unknown[0]!r}; it has: {listed(self.classes)}"
             )
         return replace(self, classes=[names.get(name, name) for name in self.classes])
 

@@ -1,6 +1,5 @@
 """Pascal VOC datasets: one XML file of pixel boxes for each image."""
 
-import logging
 import re
 from collections.abc import Callable
 from functools import partial
@@ -11,16 +10,16 @@ from calibration.datasets.files import (
     UNSPLIT,
     Canvas,
     Tree,
+    folded,
     number,
     read_bytes,
     read_lines,
     split_in,
+    warn_of_orphans,
 )
 from calibration.datasets.samples import Dataset, Label, Sample
 from calibration.datasets.yolo import label_file
 from edge.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test|validation|default)", re.IGNORECASE)
 Annotations = dict[Path, tuple[Path, ElementTree.Element]]  # image: its XML file and content
@@ -40,11 +39,7 @@ def _read_annotations(tree: Tree) -> Annotations:
     orphans = []
     claims: dict[Path, tuple[bool, int]] = {}
     for path in tree.ending_in(".xml"):
-        try:
-            content = ElementTree.fromstring(read_bytes(path).strip() or b"<annotation/>")
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise InputError(f"{path} is not valid XML: {error}") from error
-        if content.tag != "annotation":
+        if (content := _read_annotation(path)) is None:
             continue
         # The file's own name comes first: <filename> goes stale when images are renamed.
         stated = _text(content, "filename")
@@ -54,14 +49,24 @@ def _read_annotations(tree: Tree) -> Annotations:
             orphans.append(path)
             continue
         # A file whose own image was deleted must not displace that of a namesake elsewhere.
-        claim = image.stem.casefold() == path.stem.casefold(), len({*image.parts} & {*path.parts})
+        claim = folded(image.stem) == folded(path.stem), len({*image.parts} & {*path.parts})
         if claim > claims.get(image, (False, -1)):
             annotations[image], claims[image] = (path, content), claim
-    if orphans:
-        log.warning(
-            "left out %d XML files that have no image, such as %s", len(orphans), orphans[0]
-        )
+    warn_of_orphans(orphans)
     return annotations
+
+
+def _read_annotation(path: Path) -> ElementTree.Element | None:
+    """None for XML of another kind."""
+    try:
+        content = ElementTree.fromstring(read_bytes(path).strip() or b"<annotation/>")
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path} is not valid XML: {error}") from error
+    if content.tag == "annotation":
+        return content
+    if content.find("{*}object/{*}bndbox") is not None:
+        raise InputError(f"{path}: expected a plain <annotation> as its root, not <{content.tag}>")
+    return None
 
 
 def _image_sets(tree: Tree) -> dict[str, list[Path]]:

@@ -1,18 +1,32 @@
 """YOLO datasets: one text file of normalised boxes for each image."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
-from calibration.datasets.files import UNSPLIT, Tree, number, read_lines, read_text, split_in
-from calibration.datasets.samples import Dataset, Label, Sample
+from calibration.datasets.files import (
+    UNSPLIT,
+    Tree,
+    folded,
+    number,
+    read_bytes,
+    read_lines,
+    read_text,
+    split_in,
+    warn_of_orphans,
+)
+from calibration.datasets.samples import MAX_BOXES_PER_IMAGE, Dataset, Label, Sample
 from edge.errors import InputError
+from edge.manifest import MAX_CLASSES
 
-MAX_CLASSES = 10_000
+log = logging.getLogger(__name__)
+
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _OVERHANG = 0.5  # boxes may stick out of the image, but numbers further out are pixels
 
@@ -25,6 +39,8 @@ def find_splits(tree: Tree, config_path: Path | None = None) -> dict[str, Callab
         if config_path and config.get(key):
             images = _listed_images(config[key], config_path, config.get("path") or "", tree)
             splits |= {split_in(key): images} if images else {}
+            if split_in(key) not in splits and key != "test":  # Roboflow always names a test split
+                log.warning("%s: no images at %s: %s", config_path, key, config[key])
     pairs = {
         split: [(image, label_file(image, tree)) for image in images]
         for split, images in splits.items()
@@ -35,25 +51,37 @@ def find_splits(tree: Tree, config_path: Path | None = None) -> dict[str, Callab
 
 
 def _load(pairs: list[tuple[Path, Path | None]], config: dict, tree: Tree) -> Dataset:
-    names = config.get("names") or _listed_names(tree, [text for _, text in pairs if text])
-    samples = [
-        Sample.from_labels(image, read_labels(text, len(names) or MAX_CLASSES) if text else [])
-        for image, text in pairs
-    ]
+    texts = [text for _, text in pairs if text]
+    names = config.get("names") or _listed_names(tree, texts)
+    warn_of_orphans(_orphans({text.parent for text in texts}, tree))
+    # In a pose dataset, keypoints follow the box and would pass for a polygon.
+    read = partial(_read_labels, classes=len(names) or MAX_CLASSES, posed="kpt_shape" in config)
+    samples = [Sample.from_labels(image, read(text) if text else []) for image, text in pairs]
     if names:
         return Dataset(names, samples)
     count = max(int(sample.class_ids.max(initial=-1)) for sample in samples) + 1
     return Dataset([str(class_id) for class_id in range(count)], samples, named=False)
 
 
-def read_labels(path: Path, class_count: int) -> list[Label]:
+def _orphans(folders: set[Path], tree: Tree) -> list[Path]:
+    """The text files there that no image is named like, as when its format is not one we read."""
+    stems = {folded(name) for image in tree.images for name in (image.stem, image.name)}
+    texts = (text for text in tree.ending_in(".txt") if text.parent in folders)
+    return [
+        text for text in texts if folded(text.stem) not in stems and text.name not in NAME_FILES
+    ]
+
+
+def _read_labels(path: Path, classes: int, posed: bool) -> list[Label]:
     labels = []
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
-        if fields := _fields(line):
+        if fields := _fields(line)[: 5 if posed else None]:
             try:
-                labels.append(_label([number(field) for field in fields], class_count))
+                labels.append(_label([number(field) for field in fields], classes))
             except ValueError as error:
                 raise InputError(f"{path}, line {line_number}: {error}") from error
+        if len(labels) > MAX_BOXES_PER_IMAGE:
+            raise InputError(f"{path} has more than {MAX_BOXES_PER_IMAGE:,} boxes")
     return labels
 
 
@@ -89,8 +117,9 @@ def label_file(image: Path, tree: Tree) -> Path | None:
         if parts[depth].lower() in ("images", "jpegimages")
         for twin in ("labels", "annotations")
     ]
-    for place in (*places, Path(*parts), image.parent / "labels" / image.stem):
-        if text := tree.in_any_case(place.with_name(f"{place.name}.txt")):
+    places += [Path(*parts), image.parent / "labels" / image.stem]
+    for suffix, place in product((".txt", f"{image.suffix}.txt"), places):
+        if text := tree.in_any_case(place.with_name(place.name + suffix)):
             return text
     return None
 
@@ -106,7 +135,9 @@ def _homes(root: Path) -> list[Path]:
 def _configs(root: Path) -> Iterator[Path]:
     for home in _homes(root):
         for path in sorted(home.glob("*.y*ml"), key=lambda path: (path.stem != "data", path)):
-            if path.stem == "data" or re.search(r"^names\s*:", read_text(path), re.MULTILINE):
+            if path.stem == "data" or re.search(
+                rb"(?m)^(\xef\xbb\xbf)?names\s*:", read_bytes(path)
+            ):
                 yield path
 
 

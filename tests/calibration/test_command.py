@@ -1,6 +1,7 @@
 import cv2
 import pytest
 
+from edge.cli import main
 from tests.support.bundles import blob_bundle, draw
 from tests.support.common import edgewatch, json_lines
 
@@ -25,6 +26,18 @@ def test_json_and_table(bundle_and_dataset):
     assert "no such class: cone" in done.stderr
     table = edgewatch("eval", *bundle_and_dataset, "--rename", "worker=person").stdout
     assert table.splitlines()[2].split() == ["person", "2", "0.505", "0.505", "1.000", "0.500"]
+
+
+def test_a_stray_class_is_named_as_text_and_can_be_merged(bundle_and_dataset, capsys):
+    """njvisionpower/Safety-Helmet-Wearing-Dataset#18 labels some helmets "dog"."""
+    bundle, dataset = bundle_and_dataset
+    (dataset / "classes.txt").write_text("dog\nperson\n\x1b[2J")
+    (dataset / "dark.txt").write_text("0 .5 .5 .5 .5")
+    for words, objects in (([], 1), (["--rename", "dog=person"], 2)):
+        assert main(["eval", str(bundle), str(dataset), "--json", *words]) == 0
+        out, err = capsys.readouterr()
+        assert json_lines(out)[0]["classes"]["person"]["objects"] == objects
+        assert ("dog" in err, "\x1b" in err) == (not words, False)
 
 
 @pytest.mark.parametrize(

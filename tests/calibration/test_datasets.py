@@ -47,6 +47,12 @@ def coco(file="a.jpg", size=(100, 50), categories=({"id": 7, "name": "helmet"},)
     )
 
 
+def coco_of(*images):
+    """From (id, file name) pairs; the helmet is in image 3."""
+    entries = [{"id": number, "file_name": name} for number, name in images]
+    return json.dumps(json.loads(coco()) | {"images": entries})
+
+
 def write(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -113,6 +119,12 @@ LAYOUTS = {
     "commas": yolo("1.0,0.3,0.5,0.4,0.6"),
     "a confidence and a comment": yolo("# seen\n1\t.3\t.5\t.4\t.6\t.93"),
     "a polygon": yolo("1 .1 .2 .5 .3 .2 .8"),
+    "a pose": yolo(
+        "1 .3 .5 .4 .6 .2 .3 .4 .4", **{"data.yaml": "kpt_shape: [2, 2]\nnames: [a, helmet]"}
+    ),
+    "labels named after the whole file": {"a.jpg": JPEG, "a.jpg.txt": LINE, "classes.txt": NAMES},
+    "an accent as a Mac spells it": {"e\u0301.jpg": JPEG, "\xe9.txt": LINE, "classes.txt": NAMES},
+    "beside other YAML that is not UTF-8": yolo(**{"notes.yaml": b"caf\xe9: 1"}),
     "a box without area": yolo(LINE + "0 .5 .5 0 0"),
     "labelImg VOC": {"a.jpg": JPEG, "a.xml": "\ufeff" + xml(name=" helmet\n", file="old.png")},
     "VOC with image sets": {
@@ -137,6 +149,10 @@ LAYOUTS = {
     },
     # HCIILAB/SCUT-HEAD-Dataset-Release#4
     "VOC with a zero size": {"a.jpg": JPEG, "a.xml": xml(size=(0, 0))},
+    "VOC with a box without area": {
+        "a.jpg": JPEG,
+        "a.xml": xml().replace("</annotation>", "<object>" + xml(box=[9] * 4).split("<object>")[1]),
+    },
     "VOC with width and height swapped": {"a.jpg": JPEG, "a.xml": xml(size=(50, 100))},
     "VOC of an image shrunk since": {"a.jpg": picture(size=(50, 25)), "a.xml": xml()},
     "VOC left over from a deleted image": {
@@ -164,6 +180,13 @@ LAYOUTS = {
         "valid/_annotations.coco.json": coco(
             categories=[ROBOFLOW_ROOT, {"id": 7, "name": "helmet"}]
         ),
+    },
+    "COCO from a Mac": {"e\u0301.jpg": JPEG, "all.json": coco("\xe9.jpg")},
+    "COCO from a data frame": {"a.jpg": JPEG, "all.json": coco(image_id=3.0, category_id="7")},
+    "COCO of frames from several videos": {
+        "frames/one/a.jpg": picture(size=(9, 9)),
+        "frames/two/a.jpg": JPEG,
+        "all.json": coco("two/a.jpg"),
     },
     "CVAT COCO": {
         "images/default/a.jpg": JPEG,
@@ -197,6 +220,19 @@ def test_boxes_drawn_on_the_stored_pixels_turn_with_the_photo(tmp_path, orientat
 def test_missing_and_empty_label_files_are_backgrounds(tmp_path):
     files = yolo(**{"b.jpg": JPEG, "b.txt": "", "c.jpg": JPEG})
     assert [len(each.boxes) for each in load_dataset(write(tmp_path, files)).samples] == [1, 0, 0]
+
+
+def test_labels_and_splits_that_lead_nowhere_are_named(tmp_path, caplog):
+    config = "val: typo\ntest: ../test/images\nnames: [a, b]"
+    load_dataset(write(tmp_path, yolo(**{"b.heic": b"", "b.txt": LINE, "data.yaml": config})))
+    split, labels = caplog.messages
+    assert "val: typo" in split
+    assert labels.startswith("left out 1 label files") and labels.endswith("b.txt")
+
+
+def test_a_no_break_space_in_a_class_name_is_a_space(tmp_path):
+    files = yolo(**{"classes.txt": "head\nhard\xa0hat"})
+    assert load_dataset(write(tmp_path, files)).classes == ["head", "hard hat"]
 
 
 def test_difficult_and_crowd_flags(tmp_path):
@@ -245,7 +281,8 @@ def test_classes_without_names_take_the_models(tmp_path):
         (yolo("1 .5 .5 .1"), "expected 'class x y width height'"),
         (yolo("1 nan .5 .1 .1"), "not a finite number"),
         (yolo(LINE.encode("utf-16")), "save it as UTF-8"),
-        (yolo(LINE * 10_001), "more than 10,000 boxes"),
+        (yolo(LINE * 10_001 + "never read"), "more than 10,000 boxes"),
+        (yolo(**{"classes.txt": "a\n" * 10_001}), "more than 10,000 classes"),
         (yolo(b" " * (2**24 + 1)), "larger than the 16 MB"),
         (yolo(**{"classes.txt": "head\n\nhelmet\n"}), "line 2 is empty"),
         (yolo(**{"b.jpg": JPEG, "b.xml": xml()}), r"mixes label formats.*a\.jpg has only"),
@@ -258,6 +295,19 @@ def test_classes_without_names_take_the_models(tmp_path):
         (yolo(**{"data.yaml": "names: {1: a}"}), "'names' must list the classes"),
         ({"a.jpg": JPEG, "a.xml": xml()[:-5]}, "not valid XML"),
         ({"a.jpg": JPEG, "a.xml": xml(box=(1, 2, 3, ""))}, "needs a <name> and a <bndbox>"),
+        ({"a.jpg": JPEG, "a.xml": xml(box=BOX)}, "must be pixels, not fractions"),
+        ({"a.jpg": JPEG, "a.xml": xml().replace("annotation", "Labels")}, "not <Labels>"),
+        ({"a.jpg": JPEG, "val.json": coco(bbox=[0.1, 0.2, 0.4, 0.6])}, "must be pixels"),
+        ({"a.jpg": JPEG, "val.json": coco_of((3, "a.jpg"), (3, "b.jpg"))}, "both have the id 3"),
+        (
+            {"a.jpg": JPEG, "val.json": coco(categories=[{"id": 7, "name": n} for n in "ab"])},
+            "a and b both have the id 7",
+        ),
+        (
+            {"one/a.jpg": JPEG, "val.json": coco_of((2, "one/a.jpg"), (3, "two/a.jpg"))},
+            r"lists one/a\.jpg and two/a\.jpg, but there is only",
+        ),
+        ({"a.jpg": JPEG, "val.json": coco().replace('"id": 7', '"id": 1e999')}, "not a valid COCO"),
         ({"a.jpg": b"text", "a.xml": xml()}, "not a readable image"),
         ({"b.jpg": JPEG, "val.json": coco()}, r"lists a\.jpg, which is not in"),
         ({"a.jpg": JPEG, "val.json": coco(category_id=8)}, "unknown category_id 8"),
