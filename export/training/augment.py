@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from edge.vision.preprocess import PAD_VALUE
 from export.training.data import Pool
+from export.training.mosaic import Mosaics, draw_at_once, draw_tile_by_tile, transform
 from export.training.recipes import Recipe
 
 SMALLEST_BOX_PX = 3
@@ -27,13 +27,6 @@ class Batch(NamedTuple):
     labelled: Tensor | None  # (n, 4, classes): what each tile's dataset labels; None: everything
 
 
-class _Views(NamedTuple):
-    """How each tile shows its photo: tile pixel = `matrix` @ photo pixel + `shift`."""
-
-    matrix: Tensor  # (n, 4, 2, 2)
-    shift: Tensor  # (n, 4, 2)
-
-
 class Augmenter:
     """A batch depends only on its arguments, so a resumed run sees what a whole one would."""
 
@@ -42,7 +35,7 @@ class Augmenter:
         self._device = device = pool.boxes.device
         self._generator = torch.Generator(device)
         self._size = torch.tensor(recipe.imgsz[::-1], device=device).float()
-        self._y, self._x = (torch.arange(side, device=device) + 0.5 for side in recipe.imgsz)
+        self._draw = draw_tile_by_tile if device.type == "cpu" else draw_at_once
         self._quarters = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]], device=device).bool()
         self._luma = torch.tensor(LUMA, device=device)
 
@@ -58,13 +51,13 @@ class Augmenter:
         cross = torch.where(self._chance(mosaic, count, 1, 1), cross.round(), self._size)
         low = torch.where(self._quarters, cross, 0)
         tiles = torch.cat([low, torch.where(self._quarters, self._size, cross)], -1)
-        views = self._choose_views(self._pool.sizes[photos], tiles)
-        images, covered = self._render(photos, views, cross[:, 0])
+        mosaics = self._arrange(photos, tiles)
+        images, covered = self._draw(self._pool, mosaics, self._recipe.imgsz)
         # The letterbox's bars are added after the camera, so no light changes them.
         images = torch.where(covered[:, None], self._relight(images), PAD_VALUE / 255)
         images = images.contiguous(memory_format=torch.channels_last)
         labelled = None if self._pool.labelled is None else self._pool.labelled[photos]
-        return Batch(images, *self._move_boxes(photos, views, tiles), tiles, labelled)
+        return Batch(images, *self._move_boxes(mosaics), tiles, labelled)
 
     def _uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return torch.empty(shape, device=self._device).uniform_(
@@ -77,8 +70,8 @@ class Augmenter:
     def _chance(self, share: float, *shape: int) -> Tensor:
         return self._uniform(0, 1, *shape) < share
 
-    def _choose_views(self, sizes: Tensor, tiles: Tensor) -> _Views:
-        recipe, shape = self._recipe, sizes.shape[:2]
+    def _arrange(self, photos: Tensor, tiles: Tensor) -> Mosaics:
+        recipe, shape, sizes = self._recipe, photos.shape, self._pool.sizes[photos]
         fit = (self._size / sizes).amin(-1, keepdim=True)
         scale = fit * self._factor(recipe.zoom, *shape, 1) * self._factor(STRETCH, *shape, 2)
         # A large photo covers its tile wherever it slides, and a small one stays inside.
@@ -91,44 +84,14 @@ class Augmenter:
         )
         turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], -1)
         matrix = turn.view(*shape, 2, 2) * scale[..., None, :]
-        return _Views(matrix, centre - _apply(matrix, sizes / 2))
+        return Mosaics(photos, tiles, matrix, centre - transform(matrix, sizes / 2))
 
-    def _render(self, photos: Tensor, views: _Views, cross: Tensor) -> tuple[Tensor, Tensor]:
-        """Samples each output pixel once, from a column of the image's four photos."""
-        pool, side = self._pool, self._pool.images.shape[1]
-        a, b, c, d = views.matrix.flatten(2).unbind(-1)
-        inverse = torch.stack([d, -b, -c, a], -1) / (a * d - b * c)[..., None]
-        origin = -_apply(inverse.unflatten(-1, (2, 2)), views.shift)
-        top = torch.arange(4, device=self._device).expand_as(photos)[..., None] * side
-        table = torch.cat([inverse, origin, pool.sizes[photos], top], -1)
-        # Which photo a pixel shows depends on its column, then on its row.
-        halves = table.view(-1, 2, 2, 9, 1).permute(2, 3, 0, 1, 4)
-        by_column = torch.where(self._x >= cross[:, None, :1], halves[1], halves[0])
-        a, b, c, d, x0, y0, width, height, top = by_column
-        below = (self._y >= cross[:, 1:])[..., None]
-        x, b, y, d, width, height, top = (
-            torch.where(below, each[:, 1:], each[:, :1])
-            for each in (x0 + a * self._x, b, y0 + c * self._x, d, width, height, top)
-        )
-        x, y = x.addcmul_(b, self._y[:, None]), y.addcmul_(d, self._y[:, None])
-        covered = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        y = y.clamp_(0.5, side - 0.5).add_(top)
-        grid = torch.stack([x * (2 / side) - 1, y * (0.5 / side) - 1], -1)
-        chosen = pool.images.index_select(0, photos.flatten().to(pool.images.device))
-        columns = chosen.to(self._device).view(len(photos), 4 * side, side, 3)
-        images = functional.grid_sample(
-            columns.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
-        )
-        return images.div_(255), covered
-
-    def _move_boxes(
-        self, photos: Tensor, views: _Views, tiles: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        rows = self._pool.boxes[photos]
-        low, high, matrix = rows[..., :2], rows[..., 2:4], views.matrix[:, :, None]
-        centre = _apply(matrix, (low + high) / 2) + views.shift[:, :, None]
+    def _move_boxes(self, mosaics: Mosaics) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        rows, tiles = self._pool.boxes[mosaics.photos], mosaics.tiles
+        low, high, matrix = rows[..., :2], rows[..., 2:4], mosaics.matrix[:, :, None]
+        centre = transform(matrix, (low + high) / 2) + mosaics.shift[:, :, None]
         # Objects seldom fill their box's corners: this bounds the turned ellipse inside it.
-        half = _apply(matrix.square(), ((high - low) / 2).square()).sqrt()
+        half = transform(matrix.square(), ((high - low) / 2).square()).sqrt()
         corners = torch.stack([centre - half, centre + half], -2)
         corners = corners.clamp(tiles[:, :, None, None, :2], tiles[:, :, None, None, 2:])
         size = corners[..., 1, :] - corners[..., 0, :]
@@ -150,7 +113,7 @@ class Augmenter:
         recipe, each = self._recipe, (len(images), 1, 1, 1)
         grey, dark = self._chance(recipe.infrared, *each), self._chance(recipe.low_light, *each)
         images = (self._colour_matrices(grey[..., 0]) @ images.flatten(2)).view_as(images)
-        images = images.clamp_(1e-4, 1).pow_(self._factor(1.4, *each))
+        images = images.clamp_(1e-4, 1).log_().mul_(self._factor(1.4, *each)).exp_()  # gamma
         softness = self._uniform(0, 1, *each) * (dark | self._chance(0.2, *each))
         _soften(images, softness)
         light = torch.where(dark, 0.25 * self._factor(2.8, *each), self._factor(1.35, *each))
@@ -174,7 +137,3 @@ def _soften(images: Tensor, amount: Tensor) -> None:
     rows = (images[..., :-2, :] + images[..., 1:-1, :]).add_(images[..., 2:, :])
     windows = (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:])
     images[..., 1:-1, 1:-1].mul_(1 - amount).addcmul_(windows, amount / 9)
-
-
-def _apply(matrix: Tensor, points: Tensor) -> Tensor:
-    return (matrix * points[..., None, :]).sum(-1)

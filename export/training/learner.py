@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from export.networks.mobilenet import MobileNet
 from export.networks.yolo import Yolo
+from export.training import cpu
 from export.training.augment import Batch
 from export.training.loss import DetectionLoss
 from export.training.processes import Team
@@ -36,6 +37,9 @@ class Learner:
         self._team, self._half = team, team.half
         self._network = network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        if team.device.type == "cpu":
+            cpu.keep_freed_memory()
+            cpu.pack_gradients(network)
         self._shared = team.shared(network)
         self._loss = DetectionLoss(network.head, recipe.imgsz, recipe.box_loss, team.device)
         self._parameters = list(network.parameters())

@@ -127,11 +127,9 @@ class _Run:
             skipped = 0
 
     def _step(self, photos: Tensor) -> None:
-        recipe, progress = self._job.recipe, self._progress
-        seed = np.random.SeedSequence([recipe.seed, self._team.rank, progress.step]).generate_state(
-            1
-        )
-        batch = self._augment(photos, int(seed[0]), recipe.mosaic * (progress.share < MOSAIC_UNTIL))
+        recipe, progress, rank = self._job.recipe, self._progress, self._team.rank
+        (seed,) = np.random.SeedSequence([recipe.seed, rank, progress.step]).generate_state(1)
+        batch = self._augment(photos, int(seed), recipe.mosaic * (progress.share < MOSAIC_UNTIL))
         if progress.step == 0 and self._team.leads:
             pictures.write_batch(self._job.out / "batch.jpg", batch, self._job.data.train.classes)
         self._losses.append(self._learner.step(batch, progress.step, progress.share))

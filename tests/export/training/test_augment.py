@@ -3,6 +3,7 @@ import torch
 
 from export.training.augment import Augmenter
 from export.training.data import Pool, load_splits
+from export.training.mosaic import draw_at_once
 from export.training.recipes import Recipe
 from tests.support.shapes import write_shapes
 
@@ -69,3 +70,11 @@ def test_night_is_grey_and_dark_but_leaves_the_letterbox_alone(pool):
     assert (night[bars] == 114 / 255).all()
     assert (night[:, 0] - night[:, 2]).abs().max() < 0.005
     assert night[~bars].mean() < 0.6 * day[~bars].mean()
+
+
+def test_a_gpu_draws_what_a_cpu_does(pool, true_colours, monkeypatch):
+    on_cpu = augmenter(pool, turn=20)(PHOTOS, 3, 0.7)
+    monkeypatch.setattr("export.training.augment.draw_tile_by_tile", draw_at_once)
+    apart = (augmenter(pool, turn=20)(PHOTOS, 3, 0.7).images - on_cpu.images).abs() * 255
+    assert 0 < apart.mean() < 0.5
+    assert (apart > 4).float().mean() < 1e-3
