@@ -7,14 +7,27 @@ from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
+from pydantic import StrictInt, TypeAdapter
 from torch import nn
 
 from edge.errors import InputError
+from edge.manifest import Head
+from edge.ops.files import write_atomically
 from export.importing.pytorch import load_pt
+from export.networks.activity import ActivityNetwork
 from export.networks.yolo import Yolo
 
 FORMAT = 1
 NOTE_KEY = "edgewatch"
+NETWORKS = {"detect": Yolo, "activity": ActivityNetwork}
+_FROM_A_BAD_NOTE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class Checkpoint(NamedTuple):
@@ -28,12 +41,11 @@ class Checkpoint(NamedTuple):
 
 
 def save_checkpoint(path: Path, network: nn.Module, info: Mapping[str, Any]) -> None:
-    """Save a network that has a `task` and a JSON `spec`. A kill never leaves half a file."""
+    """Save a network that has a `task` and a JSON `spec`."""
     note = {"format": FORMAT, "task": network.task, "spec": network.spec, "info": dict(info)}
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(safetensors.torch.save(weights, {NOTE_KEY: json.dumps(note)}))
-    partial.replace(path)
+    content = safetensors.torch.save(weights, {NOTE_KEY: json.dumps(note)})
+    write_atomically(path, content, mode=0o644)
 
 
 def load_network(path: Path) -> Checkpoint:
@@ -50,16 +62,17 @@ def load_network(path: Path) -> Checkpoint:
                 f"{path} is a checkpoint of format {note['format']}, and this edgewatch reads up "
                 f"to {FORMAT}. Upgrade edgewatch."
             )
-        network = _network_class(note["task"])(note["spec"])
+        network = NETWORKS[note["task"]](note["spec"])
         network.load_state_dict(safetensors.torch.load_file(path))
-        return Checkpoint(network.eval(), note["info"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        return _checked(Checkpoint(network.eval(), dict(note["info"])))
+    except (safetensors.SafetensorError, *_FROM_A_BAD_NOTE) as error:
         raise InputError(f"{path} is not a whole edgewatch checkpoint: {error!r}") from error
 
 
-def _network_class(task: str) -> Any:
-    if task == "activity":
-        from export.networks.activity import ActivityNetwork
-
-        return ActivityNetwork
-    return Yolo
+def _checked(checkpoint: Checkpoint) -> Checkpoint:
+    """Raises now for what building the network did not look at."""
+    network, info = checkpoint
+    TypeAdapter(tuple[StrictInt, StrictInt] | None).validate_python(info.get("input_size"))
+    if network.task == "detect":
+        Head.model_validate(network.head)
+    return checkpoint

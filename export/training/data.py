@@ -13,12 +13,15 @@ import cv2
 import numpy as np
 import psutil
 import torch
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from calibration.datasets import Dataset, Sample, dataset_splits, load_dataset
 from calibration.metrics import spelling
 from calibration.progress import in_parallel
-from edge.errors import InputError
+from edge.bundle import first_problem
+from edge.errors import InputError, listed
+from edge.settings import Name
 from edge.vision.sources import read_image
 
 HELD_OUT_SHARE = 0.1
@@ -63,7 +66,8 @@ def load_splits(paths: Sequence[Path], classes: Sequence[str] | None = None) -> 
         known.setdefault(spelling(name), name)
     names = list({spelling(name): name for name in classes or known.values()}.values())
     if unknown := [name for name in names if spelling(name) not in known]:
-        raise InputError(f"no dataset has the class {unknown[0]!r}: {', '.join(known.values())}")
+        raise InputError(f"no dataset has the class {unknown[0]!r}: {listed([*known.values()])}")
+    _check_names(names)
     splits = Splits(
         *(
             _merge([source[split] for source in sources if split in source], names)
@@ -74,6 +78,15 @@ def load_splits(paths: Sequence[Path], classes: Sequence[str] | None = None) -> 
         if all(sample.ignored.all() for sample in corpus.samples):
             raise InputError(f"the {title} images hold no labelled object")
     return splits
+
+
+def _check_names(classes: list[str]) -> None:
+    """Before the training, which would end in a model that no bundle can hold."""
+    for name in classes:
+        try:
+            TypeAdapter(Name).validate_python(name)
+        except ValidationError as error:
+            raise InputError(f"rename the class {name[:80]!r}: {first_problem(error)}") from error
 
 
 def _own_splits(path: Path) -> dict[str, Dataset]:

@@ -67,7 +67,7 @@ class RunFolder:
             with safetensors.safe_open(self._state, "pt") as file:
                 note = self._checked((file.metadata() or {}).get("run", ""), self._state)
             return Progress(**note["progress"]), safetensors.torch.load_file(self._state)
-        except safetensors.SafetensorError as error:
+        except (safetensors.SafetensorError, KeyError, TypeError) as error:
             raise InputError(f"{self._state} is damaged: {error}") from error
 
     def _note(self, content: dict[str, Any]) -> str:

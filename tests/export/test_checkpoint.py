@@ -1,16 +1,21 @@
 import json
+from contextlib import suppress
 
 import pytest
 import safetensors.torch
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from edge.errors import InputError
 from export.checkpoint import load_network, save_checkpoint
 from export.networks.activity import ActivityNetwork
 from export.networks.yolo import Yolo
 from export.pipeline import export_model
+from export.sources import choose_size
 from tests.support.checkpoints import SIZE, SPEC, enliven, run_graph
 from tests.support.common import ROOT
+from tests.support.fuzz import json_values, places_in, with_value
 
 FORMAT_1 = ROOT / "tests/fixtures/checkpoint-v1.safetensors"
 
@@ -65,6 +70,23 @@ def test_a_truncated_checkpoint_is_refused(tmp_path):
     (file := tmp_path / "cut.safetensors").write_bytes(FORMAT_1.read_bytes()[:-1])
     with pytest.raises(InputError, match="not a whole"):
         load_network(file)
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_a_fuzzed_note_is_refused_or_works(tmp_path):
+    weights, file = Yolo(SPEC).state_dict(), tmp_path / "fuzzed.safetensors"
+    note = {"format": 1, "task": "detect", "spec": SPEC, "info": {"input_size": list(SIZE)}}
+
+    @settings(derandomize=True, deadline=None, max_examples=200, database=None)
+    @given(places_in(note), json_values(["Conv", "activity", "relu"], st.integers(-2, 12)))
+    def check(path, value):
+        changed = json.dumps(with_value(note, path, value))
+        safetensors.torch.save_file(weights, file, {"edgewatch": changed})
+        with suppress(InputError):
+            network, info = load_network(file)
+            assert min(choose_size(None, info.get("input_size"), max(network.head.strides))) > 0
+
+    check()
 
 
 def test_an_activity_model_goes_through_the_same_export(tmp_path):

@@ -54,3 +54,10 @@ def test_images_that_outgrow_memory_go_to_disk_unchanged(tmp_path, monkeypatch):
     in_memory = Pool(corpus, 64, cpu, tmp_path)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1))
     assert torch.equal(Pool(corpus, 64, cpu, tmp_path).images, in_memory.images)
+
+
+@pytest.mark.parametrize("name", ["\x1b[32mhat", "x" * 65])
+def test_a_class_name_that_no_bundle_can_hold_is_refused_before_training(tmp_path, name):
+    (write_shapes(tmp_path) / "classes.txt").write_text(f"red\n{name}", encoding="utf-8")
+    with pytest.raises(InputError, match=r"rename the class .*1 to 64 printable"):
+        load_splits([tmp_path])
