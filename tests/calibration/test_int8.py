@@ -98,6 +98,17 @@ def test_calibration_images_are_never_judged_on_even_as_copies(tmp_path, labelle
     assert (summary["calibration_images"], summary["checked_images"]) == (24, 8)
 
 
+def test_calibrating_again_reuses_nothing(tmp_path, site, labelled):
+    """ultralytics/ultralytics#24668. A graph's hash is also the key of its TensorRT engine."""
+    hashes = set()
+    for images in (site, labelled):
+        shutil.rmtree(tmp_path / "bundle", ignore_errors=True)
+        words = "--calib", images, "--calib-images", 2, "--float-layers", 0
+        bundle, _, _ = export(tmp_path, *words, "--target", "tensorrt")
+        hashes.add(bundle.graph_for("tensorrt", "int8").file.sha256)
+    assert len(hashes) == 2
+
+
 def fragile_body(net):
     """One layer reads a faint signal on a large constant, which 8 bits cannot hold."""
     lifted = net.node("Add", yolo_body(net), np.float32([300]))

@@ -48,6 +48,8 @@ def test_a_report_that_cannot_be_written_is_refused_first(tmp_path, capsys, monk
         (None, "does not exist"),
         (b"", "damaged"),
         (b"<!DOCTYPE html>", "not a YOLO checkpoint"),
+        # a TensorRT engine behind its metadata: ultralytics/ultralytics#22910
+        (b'\x0e\0\0\0{"stride": 32}ftrt\0\0\0\0', "not a YOLO checkpoint"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

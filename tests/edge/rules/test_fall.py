@@ -122,6 +122,23 @@ def test_falling_behind_furniture_is_a_fall():
     assert room().play(5, person(*FALL, hidden=(1.9, 99))).story == ["fall start"]
 
 
+def test_someone_who_keeps_still_is_not_forgotten():
+    """blakeblackshear/frigate#2419. They fall after they have outlasted the room's memory."""
+    scene, faller = room(fps=1), person((90, STANDING), (90.8, LYING), missed=(90.1, 999))
+    assert [track.id for track in scene.play(89, faller).rules.tracks] == [1]
+    scene.fps = 10
+    assert scene.play(94, faller).story == ["fall start"]
+
+
+@pytest.mark.parametrize("box", [STANDING, LYING])
+def test_furniture_that_once_passed_for_a_person_is_forgotten(box):
+    """blakeblackshear/frigate#5544."""
+    scene = room(fps=2).play(5, Thing("person", box, 0)).play(6, Thing("person", box, 0.6))
+    assert scene.rules.tracks
+    scene.play(70, Thing("person", box, 0))
+    assert (scene.story, scene.rules.tracks, scene.rules.alert) == ([], [], False)
+
+
 def test_a_box_that_shrinks_to_the_feet_is_no_fall():
     shrinking = moving((2, STANDING), (2.3, (95, 175, 150, 200)))
     walker = person((0, (20, 50, 65, 200)), (1, STANDING), missed=(2, 99))
