@@ -59,7 +59,7 @@ def alarm_times(clip: Clip, detector: Detector, condition: Condition, hold_s: fl
     """When `fall` and `down` incidents were raised, in seconds from the start of the clip."""
     rules = CameraRules(RuleSettings(fall=condition.settings), detector.classes)
     events = FileEvents(Origin("benchmark", clip.path.name, "camera"))
-    frames = with_hold(_resampled(read_frames(clip.path), condition), hold_s)
+    frames = with_hold(resampled(read_frames(clip.path), condition), hold_s)
     return [
         event["raised_s"]
         for frame, _, findings in watch(frames, [detector], rules, motion_gate=True)
@@ -68,7 +68,7 @@ def alarm_times(clip: Clip, detector: Detector, condition: Condition, hold_s: fl
     ]
 
 
-def _resampled(frames: Iterable[Frame], condition: Condition) -> Iterator[Frame]:
+def resampled(frames: Iterable[Frame], condition: Condition) -> Iterator[Frame]:
     last_slot, index = -1, 0
     for frame in frames:
         if (slot := math.floor(frame.time * condition.fps + 0.05)) > last_slot:
