@@ -41,16 +41,9 @@ def decoder_for(graph: Draft, model: Description) -> Decoder:
 
 
 def _open_openvino(graph: bytes) -> Run:
-    from edge.inference.openvino import ov
+    from edge.inference.openvino import compile_options, ov
 
-    # A model for each core: compiling one with several streams now and then gives wrong outputs.
-    core, idle = ov.Core(), SimpleQueue[ov.InferRequest]()
-    options = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "NUM_STREAMS": 1,
-        "INFERENCE_NUM_THREADS": 1,
-        "ENABLE_CPU_PINNING": False,
-    }
+    core, idle, options = ov.Core(), SimpleQueue[ov.InferRequest](), compile_options(threads=1)
     for _ in range(min(machine.usable_cores(), _MOST_COPIES)):
         idle.put(core.compile_model(core.read_model(graph), "CPU", options).create_infer_request())
 

@@ -31,11 +31,11 @@ class CacheEntry:
 
     def read(self) -> bytes | None:
         try:
-            stored = self.path.read_bytes()
+            with self.path.open("rb", buffering=0) as stored:
+                header, content = stored.read(len(_header(b""))), stored.read()
         except OSError:
             return _unwritten.get(self.path)
-        content = stored[len(_header(b"")) :]
-        if not stored.startswith(_header(content)):
+        if header != _header(content):
             log.warning("%s is damaged or from another release; making it again", self.path)
             return None
         with suppress(OSError):

@@ -22,6 +22,11 @@ def expects_tensorrt(bundle: Bundle) -> bool:
     return machine.is_jetson() or bool(find_spec("tensorrt") and find_spec("pycuda"))
 
 
+def wanted_backend(bundle: Bundle, name: str | None) -> str | None:
+    """None leaves the choice to the CPU back ends' speeds."""
+    return name or ("tensorrt" if expects_tensorrt(bundle) else None)
+
+
 def gpu_candidates(bundle: Bundle, precision: str | None, streams: int | None) -> list[Candidate]:
     int8 = ["int8"] if bundle.manifest.default_precision == "int8" else []
     layout = Layout(min(streams or _GPU_STREAMS, _GPU_STREAMS), 1)
@@ -33,7 +38,7 @@ def gpu_candidates(bundle: Bundle, precision: str | None, streams: int | None) -
 
 
 def cpu_candidates(
-    bundle: Bundle, names: list[str], precision: str | None, streams: int | None
+    bundle: Bundle, only: str | None, precision: str | None, streams: int | None
 ) -> list[Candidate]:
     """INT8 that failed its accuracy gate is not the default, so it is offered only by name."""
     precisions = [precision] if precision else [bundle.manifest.default_precision, "fp32"]
@@ -41,7 +46,7 @@ def cpu_candidates(
     return [
         Candidate(name, graph, layout)
         for each in dict.fromkeys(precisions)
-        for name in names
+        for name in ([only] if only else cpu_backends(bundle))
         if (graph := bundle.graph_for(graph_target(name), each))
         for layout in layouts
     ]
@@ -90,7 +95,7 @@ class Speeds:
         return sorted(candidates, key=lambda candidate: -self.fps.get(str(candidate), 0))
 
     def remember(self, fps: dict[str, float]) -> None:
-        self.fps |= fps
+        self.fps = fps | self.fps  # a later race of fewer layouts must not upset an earlier one
         self._entry.write(json.dumps(self.fps).encode())
 
 

@@ -13,9 +13,13 @@ class _Session:
     def __init__(self, session: ort.InferenceSession) -> None:
         self._session = session
         self._input = session.get_inputs()[0].name
+        # Later runs use one block, planned from the first, whose many small ones can then go.
+        self._first_run: ort.RunOptions | None = ort.RunOptions()
+        self._first_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
     def run(self, tensor: np.ndarray) -> list[np.ndarray]:
-        return self._session.run(None, {self._input: tensor})
+        options, self._first_run = self._first_run, None
+        return self._session.run(None, {self._input: tensor}, options)
 
     def close(self) -> None:
         del self._session

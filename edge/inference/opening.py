@@ -9,13 +9,7 @@ from edge.bundle import Bundle
 from edge.errors import InputError
 from edge.inference.backend import Backend, BackendError, Candidate
 from edge.inference.cache import default_cache_dir
-from edge.inference.candidates import (
-    Speeds,
-    cpu_backends,
-    cpu_candidates,
-    expects_tensorrt,
-    gpu_candidates,
-)
+from edge.inference.candidates import Speeds, cpu_candidates, gpu_candidates, wanted_backend
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +41,15 @@ def open_backend(
     a cached engine or the CPU stands in for one that must be built, and `.provisional` is set.
     """
     cache_dir = cache_dir or default_cache_dir()
-    wanted = name or ("tensorrt" if expects_tensorrt(bundle) else None)
+    wanted = wanted_backend(bundle, name)
     if strict and name and (reason := _why_missing(name)):
         raise InputError(reason)
-    names = [wanted] if wanted else cpu_backends(bundle)
     speeds = Speeds(bundle, cache_dir)
     on_gpu = gpu_candidates(bundle, precision, streams) if wanted == "tensorrt" else []
-    on_cpu = [] if wanted == "tensorrt" else cpu_candidates(bundle, names, precision, streams)
+    on_cpu = [] if wanted == "tensorrt" else cpu_candidates(bundle, wanted, precision, streams)
     candidates = on_gpu + speeds.ranked(on_cpu)
     if not (strict and name):
-        candidates += cpu_candidates(bundle, ["onnxruntime"], precision, streams)
+        candidates += cpu_candidates(bundle, "onnxruntime", precision, streams)
     if not candidates:
         raise InputError(_why_no_graph(bundle, name, precision))
     unbuilt = [each for each in on_gpu if not wait and _needs_build(bundle, each, cache_dir)]

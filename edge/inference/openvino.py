@@ -32,25 +32,30 @@ class _Request:
         del self._request
 
 
-def load(graph: Path, layout: Layout, cache_dir: Path) -> list[Stream]:
-    # One model with several streams would tie them to the calling threads, and two of ours would
-    # often take turns on the same one. Compiling it also gives wrong outputs now and then. So
-    # each stream is a model of its own.
-    core = ov.Core()
-    options = {
+def compile_options(threads: int) -> dict[str, object]:
+    return {
+        # One model with several streams would tie them to the calling threads, and two of ours
+        # would often take turns on the same one. Compiling it also gives wrong outputs now and
+        # then. So each stream is a model of its own.
         "NUM_STREAMS": 1,
-        "INFERENCE_NUM_THREADS": layout.threads,
+        "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # The cores are shared with video decoding.
         # The default is bfloat16 or float16 where the CPU has it; the gate measured neither.
         "INFERENCE_PRECISION_HINT": "f32",
+        # These fused kernels make our graphs no faster, and take 6 MB for each stream.
+        "SNIPPETS_MODE": "DISABLE",
     }
+
+
+def load(graph: Path, layout: Layout, cache_dir: Path) -> list[Stream]:
+    core, options = ov.Core(), compile_options(layout.threads)
 
     def copies(compiled: bytes, count: int) -> list[Stream]:
         return [_Request(core.import_model(compiled, "CPU", options)) for _ in range(count)]
 
     # A compiled model loads in a third of the time. OpenVINO's own cache has no checksum.
     key = describe_file(graph).sha256, ov.__version__, machine.cpu_name(), machine.cpu_features()
-    entry = CacheEntry(cache_dir, "openvino", *key)
+    entry = CacheEntry(cache_dir, "openvino", *key, compile_options(threads=0))
     if cached := entry.read():
         with suppress(RuntimeError):
             return copies(cached, layout.streams)

@@ -113,7 +113,7 @@ def test_a_missing_back_end_gives_the_install_line(bundle, monkeypatch):
 
 
 def test_the_remembered_fastest_is_used_until_the_machine_changes(bundle, tmp_path, monkeypatch):
-    field = cpu_candidates(bundle, BOTH, None, None)
+    field = cpu_candidates(bundle, None, None, None)
     fps = dict.fromkeys(map(str, field), 10.0) | {"onnxruntime fp32, 2 x 2 threads": 30.0}
     Speeds(bundle, tmp_path).remember(fps)
     backend = open_backend(bundle, cache_dir=tmp_path)
