@@ -12,7 +12,7 @@ from edge.delivery.settings import AlarmSettings, MqttSettings
 from edge.errors import InputError
 from edge.inference.settings import InferenceSettings
 from edge.mistakes import describe_mistakes
-from edge.ops.models import NAME as MODEL_NAME
+from edge.ops.models import ModelName
 from edge.ops.web.settings import WebSettings
 from edge.pir.settings import PirSettings
 from edge.rules.settings import RuleSettings
@@ -27,7 +27,9 @@ MAX_TEMPLATES = 8
 
 class CameraSettings(RuleSettings):
     source: str = Field(description="a URL, device, camera number, pipeline or video file")
-    model: str | None = Field(default=None, description="a bundle's folder, or a model's name")
+    model: ModelName | None = Field(
+        default=None, description="a bundle's folder, or a model's name"
+    )
     room: Name | None = Field(default=None, description="the room that the camera watches")
     enabled: bool = Field(
         default=True, description="false turns off a camera that a template gives"
@@ -56,13 +58,6 @@ class CameraSettings(RuleSettings):
         except InputError as error:
             raise ValueError(error) from error
         return source if address.live else str(beside_config(Path(address.location), info))
-
-    @field_validator("model")
-    @classmethod
-    def _name_or_folder(cls, model: str, info: ValidationInfo) -> str:
-        folder = beside_config(Path(model), info)
-        is_name = model in BUILT_IN or (MODEL_NAME.fullmatch(model) and not folder.is_dir())
-        return model if is_name else str(folder)
 
     @model_validator(mode="after")
     def _every_rule_has_a_model(self) -> "CameraSettings":

@@ -1,4 +1,4 @@
-"""Real RTSP cameras on loopback, and the H.264 clips that make them healthy or faulty."""
+"""Real RTSP cameras on loopback, and the clips that make them healthy or faulty."""
 
 import signal
 import subprocess
@@ -17,14 +17,15 @@ USER, PASSWORD = "admin", "p@ss#w/rd"
 _DELIMITER = b"\0\0\0\1\x09"
 
 
-def encode(images: Iterable[np.ndarray], crf: int = 23) -> bytes:
-    """As a camera does: no B-frames, and a key frame each second."""
+def encode(images: Iterable[np.ndarray], crf: int = 23, h: int = 264) -> bytes:
+    """H.264 or H.265 as a camera makes it: no B-frames, and a key frame each second."""
     rest = iter(images)
     first = next(rest)
     command = (
         f"ffmpeg -v error -f rawvideo -pix_fmt bgr24 -s {first.shape[1]}x{first.shape[0]} -r {FPS} "
-        f"-i - -c:v libx264 -preset veryfast -bf 0 -crf {crf} -pix_fmt yuv420p "
-        f"-x264-params aud=1:repeat-headers=1:keyint={FPS}:scenecut=0 -f h264 -"
+        f"-i - -c:v libx{h} -preset veryfast -bf 0 -crf {crf} -pix_fmt yuv420p "
+        f"-x{h}-params aud=1:repeat-headers=1:keyint={FPS}:scenecut=0"
+        + (" -f h264 -" if h == 264 else ":open-gop=0:bframes=0:log-level=error -f hevc -")
     )
     raw = b"".join(image.tobytes() for image in chain([first], rest))
     return subprocess.run(command.split(), input=raw, stdout=subprocess.PIPE, check=True).stdout
@@ -80,7 +81,8 @@ class RtspCameras:
 
     def show(self, name: str, clip: bytes) -> None:
         (self._folder / "new").write_bytes(clip)
-        (self._folder / "new").replace(self._folder / f"{name}.h264")
+        codec = "h264" if clip.startswith(_DELIMITER) else "h265"
+        (self._folder / "new").replace(self._folder / f"{name}.{codec}")
 
     def start(self) -> None:
         script = Path(__file__).with_name("rtsp_server.py")

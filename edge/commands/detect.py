@@ -9,11 +9,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edge.arguments import between
 from edge.errors import InputError
 from edge.names import BACKEND_NAMES
 
 if TYPE_CHECKING:
     from edge.vision.detector import Detector
+    from edge.vision.frame import Frame
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=("fp32", "fp16", "int8"), help="default: the bundle's"
     )
-    parser.add_argument("--threshold", type=score, help="lowest score kept; default: the bundle's")
+    parser.add_argument(
+        "--threshold", type=between(float, 0, 1), help="lowest score kept; default: the bundle's"
+    )
     parser.add_argument("--json", action="store_true", help="write JSON Lines")
-
-
-def score(text: str) -> float:
-    if not 0 <= (value := float(text)) <= 1:
-        raise argparse.ArgumentTypeError(f"expected a score from 0 to 1, not {text}")
-    return value
 
 
 def run(args: argparse.Namespace) -> int:
@@ -56,12 +54,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _frame_lines(detector: "Detector", source: str) -> Lines:
+    from edge.vision.overlap import overlapped
     from edge.vision.sources import read_frames
 
-    with closing(detector.detect_all(read_frames(source), lambda frame: frame.image)) as results:
-        for frame, found in results:
-            where = {"file": frame.name} if frame.name else {"time": round(frame.time, 3)}
-            yield {"frame": frame.index, **where, "detections": found.as_json()}
+    # A result that waits its turn must not hold its picture: 25 MB each, at 4K.
+    def line(frame: "Frame") -> dict[str, Any]:
+        where = {"file": frame.name} if frame.name else {"time": round(frame.time, 3)}
+        return {"frame": frame.index, **where, "detections": detector.detect(frame.image).as_json()}
+
+    return overlapped(line, read_frames(source), detector.workers)
 
 
 def _folder_lines(detector: "Detector", source: str) -> Lines:

@@ -19,11 +19,11 @@ from edge.service.model import Model
 from edge.service.rates import Rates
 from edge.service.scheduler import Scheduler
 from edge.vision.annotate import annotate
-from edge.vision.capture import Capture
+from edge.vision.capture import Capture, Glimpse
 from edge.vision.detections import Detections
 from edge.vision.ensemble import Ensemble
 from edge.vision.frame import Frame
-from edge.vision.motion import QUIET_LOOK_INTERVAL_S, MotionGate, thumbnail
+from edge.vision.motion import QUIET_LOOK_INTERVAL_S, MotionGate
 from edge.vision.sight import SightCheck
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Camera:
         self.origin, self.settings = origin, settings
         self.urgent = False
         self.fault = Fault(origin, "sight", "critical", report)
-        self.capture = Capture(origin.source, settings.address, self._on_frame, settings.rotate)
+        self.capture = Capture(origin.source, settings.address, self._on_glimpse, settings.rotate)
         self._models, self._detector = models, Ensemble(models)
         self._rules = CameraRules(settings, self._detector.classes)
         for model in models:
@@ -58,9 +58,9 @@ class Camera:
         self._lock = threading.RLock()
         self._latest: tuple[Frame, Detections] | None = None
         self._arrived_at = self._fast_at = time.monotonic()
-        self._owed_since: float | None = None  # when the oldest frame without a result came
+        self._owed_since: float | None = self._arrived_at  # how long a result has been due
         self._error = ""
-        self._started = False
+        self._ready = False
 
     @contextmanager
     def rules(self) -> Iterator[CameraRules]:
@@ -68,12 +68,14 @@ class Camera:
             yield self._rules
             self.urgent = self._rules.alert
 
-    def start_when_ready(self) -> None:
-        """A file must not start playing before its models can watch it."""
+    def watch_when_ready(self) -> None:
+        """A camera connects while its models load, but a file must wait for them."""
         with self._lock:
-            if not self._started and all(model.detector for model in self._models):
-                self._started, self._arrived_at = True, time.monotonic()
-                self.capture.start()
+            if not self._ready and all(model.detector for model in self._models):
+                if not self.capture.address.live:
+                    self._arrived_at = time.monotonic()
+                self._owed_since, self._ready = None, True
+                self.capture.play()
 
     def process(self, frame: Frame) -> None:
         try:
@@ -93,11 +95,13 @@ class Camera:
 
     def check(self, now: float) -> None:
         self._rates.sample(now, self.capture.decoded)
-        if not self._started:
-            self.capture.heartbeat.beat()
+        if not (self._latest and self._too_slow):
+            self._fast_at = now
+        problem = self._problem(now)
+        if problem and problem[0] != "slow":  # the rates take a while to get over an outage
+            self._fast_at = now
         # After a restart, an open fault ends only once the camera has shown that it sees.
-        proven = self._latest and (self._sight.proven or not self.capture.address.live)
-        if (problem := self._slowness(now, self._problem(now))) or proven:
+        if problem or (self._latest and (self._sight.proven or not self.capture.address.live)):
             self.fault.set(problem)
         with self.rules() as rules:
             self._send(rules.tick(now))
@@ -127,14 +131,21 @@ class Camera:
     def _resting(self) -> bool:
         return self.settings.motion_gate and self._gate.quiet and not self.urgent
 
-    def _on_frame(self, frame: Frame) -> None:
+    @property
+    def _too_slow(self) -> bool:
+        """Whether pictures are too few to go by."""
+        least_source_fps = _LEAST_FPS_FOR_FALLS if "fall" in self.settings.rules else 0
+        return self._rates.fps < _LEAST_INFERRED_FPS or self._rates.source_fps < least_source_fps
+
+    def _on_glimpse(self, glimpse: Glimpse) -> None:
         self._arrived_at = time.monotonic()
-        small = thumbnail(frame.image)
         if self.capture.address.live:
-            self._sight.see(frame.time, frame.image.shape, small)
-        if self._gate.passes(frame.time, small) or not self._resting:
+            self._sight.see(glimpse.time, glimpse.shape, glimpse.thumbnail)
+        if self._ready and (
+            self._gate.passes(glimpse.time, glimpse.thumbnail) or not self._resting
+        ):
             self._owed_since = self._owed_since or self._arrived_at
-            self._scheduler.offer(self, frame)
+            self._scheduler.offer(self, glimpse.fetch())
         slowest = QUIET_LOOK_INTERVAL_S if self._resting else 0
         self.capture.interval = max(slowest, 1 / self.settings.max_fps)
 
@@ -142,29 +153,26 @@ class Camera:
         if findings:
             self._report(self.origin, *findings)
 
-    def _slowness(self, now: float, worse: tuple[str, str] | None) -> tuple[str, str] | None:
-        """`worse` if there is such a problem; or else whether pictures are too few to go by."""
-        rates, for_falls = self._rates, "fall" in self.settings.rules
-        too_few = rates.fps < _LEAST_INFERRED_FPS or (
-            for_falls and rates.source_fps < _LEAST_FPS_FOR_FALLS
-        )
-        if worse or not too_few or not self._latest or self.capture.ended:
-            self._fast_at = now
-        if now - self._fast_at < _SLOW_FOR_S:
-            return worse
-        return "slow", f"only {rates.source_fps:.1f} FPS arrive and {rates.fps:.1f} are examined"
-
     def _problem(self, now: float) -> tuple[str, str] | None:
-        capture, silence = self.capture, now - self._arrived_at
+        """The worst thing that is wrong: a cause and its explanation."""
+        capture, rates = self.capture, self._rates
+        overdue = now - (self._owed_since or now) > BLIND_AFTER_S
         if capture.ended:
             return ("damaged", capture.problem) if capture.problem else None
-        if not self._started and silence > BLIND_AFTER_S:
+        if overdue and not self._ready:
             why = next((model.problem for model in self._models if model.problem), None)
             return "inference", why or "its model is still loading"
-        if silence > (_BLIND_AFTER_ERROR_S if capture.problem else BLIND_AFTER_S):
+        if now - self._arrived_at > (_BLIND_AFTER_ERROR_S if capture.problem else BLIND_AFTER_S):
             return "no_picture", capture.problem or f"{capture.address} sends no picture"
-        if now - (self._owed_since or now) > BLIND_AFTER_S:
+        if overdue:
             return "inference", f"its pictures are not being examined: {self._error or 'stalled'}"
         if capture.log.damaged(now):
             return "damaged", "the video is damaged; check the network and the cable"
-        return self._sight.problem
+        if self._sight.problem:
+            return self._sight.problem
+        if now - self._fast_at > _SLOW_FOR_S:
+            return (
+                "slow",
+                f"only {rates.source_fps:.1f} FPS arrive and {rates.fps:.1f} are examined",
+            )
+        return None

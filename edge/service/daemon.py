@@ -1,8 +1,6 @@
 """The service's life under systemd: start, watchdog, reload and stop."""
 
 import contextlib
-import ctypes
-import gc
 import logging
 import math
 import queue
@@ -13,18 +11,21 @@ from typing import Any
 
 from edge.config import load_config
 from edge.errors import EdgewatchError, InputError
+from edge.memory import return_free_memory, share_one_heap
 from edge.ops.notify import notify, watchdog_period_s
 from edge.service.service import Service
 
 log = logging.getLogger(__name__)
 
 _CHECK_EVERY_S = 0.5
+_REPORT_EVERY_S = 2.0
 _GIVE_UP_AFTER_S = 60.0
 _TIDY_AFTER_S = 5.0
 
 
 def serve(config_path: Path, signals: queue.SimpleQueue[int]) -> None:
     """Runs until `signals` brings anything but SIGHUP."""
+    share_one_heap()
     config = load_config(config_path)
     try:
         service = Service(config, reload=lambda: signals.put(signal.SIGHUP))
@@ -54,29 +55,26 @@ def _reload(service: Service, config_path: Path) -> None:
 
 def _supervise(service: Service, signals: queue.SimpleQueue[int]) -> int:
     """Feeds the watchdog while every worker makes progress, and returns the next signal."""
-    healthy_at = time.monotonic()
+    healthy_at = report_at = time.monotonic()
+    report_every_s = min(_REPORT_EVERY_S, watchdog_period_s() / 4)
     tidy_at = healthy_at + _TIDY_AFTER_S
     while True:
         if time.monotonic() > tidy_at:
-            _return_free_memory()
+            return_free_memory()
             tidy_at = math.inf
         service.check()
-        health = service.own_health()
-        if not health["stalled"]:
-            healthy_at = time.monotonic()
-            notify("WATCHDOG=1", f"STATUS={status_line(health)}")
-        elif time.monotonic() - healthy_at < _GIVE_UP_AFTER_S:
-            notify(f"STATUS={status_line(health)}")
-        else:  # no watchdog has acted, so this is some other supervisor, or none
-            raise EdgewatchError(f"giving up: {', '.join(health['stalled'])} stalled")
+        if time.monotonic() >= report_at:
+            report_at = time.monotonic() + report_every_s
+            health = service.own_health()
+            if not health["stalled"]:
+                healthy_at = time.monotonic()
+                notify("WATCHDOG=1", f"STATUS={status_line(health)}")
+            elif time.monotonic() - healthy_at < _GIVE_UP_AFTER_S:
+                notify(f"STATUS={status_line(health)}")
+            else:  # no watchdog has acted, so this is some other supervisor, or none
+                raise EdgewatchError(f"giving up: {', '.join(health['stalled'])} stalled")
         with contextlib.suppress(queue.Empty):
-            return signals.get(timeout=min(_CHECK_EVERY_S, watchdog_period_s() / 4))
-
-
-def _return_free_memory() -> None:
-    """What a start or a reload leaves behind would otherwise stay resident for days."""
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+            return signals.get(timeout=min(_CHECK_EVERY_S, report_every_s))
 
 
 def status_line(health: dict[str, Any]) -> str:

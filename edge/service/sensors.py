@@ -77,7 +77,9 @@ class Sensors:
         self._scheduler.start()
         self.recorder.start()
         for model in self._models.values():
-            model.start(self._start_cameras)
+            model.start(self._on_model_ready)
+        for camera in self.cameras.values():
+            camera.capture.start()
         if self.pir:
             self.pir.start()
 
@@ -185,9 +187,9 @@ class Sensors:
         store.confirm(settings.model)  # making the service ran the model's self-test
         return pir
 
-    def _start_cameras(self) -> None:
+    def _on_model_ready(self) -> None:
         for camera in self.cameras.values():
-            camera.start_when_ready()
+            camera.watch_when_ready()
 
     def _camera_at(self, origin: Origin) -> Camera | None:
         camera = self.cameras.get(origin.source)

@@ -13,7 +13,7 @@ from edge.config import Config
 from edge.delivery.service import Delivery
 from edge.errors import EdgewatchError
 from edge.findings import Finding, Origin
-from edge.ops.board import read_board
+from edge.ops.board import recent_board
 from edge.ops.control import ControlServer
 from edge.ops.web.server import WebServer
 from edge.service.drawn_zones import Zones
@@ -63,7 +63,7 @@ class Service:
         self._sensors.check()
 
     def health(self) -> dict[str, Any]:
-        return self.own_health() | {"board": read_board()}
+        return self.own_health() | {"board": recent_board()}
 
     def own_health(self) -> dict[str, Any]:
         """Without the board's readings, for which a Pi has to run a program."""

@@ -1,25 +1,22 @@
 """Keeps one camera open, in a child process that can be killed wherever it hangs or crashes."""
 
-import contextlib
 import logging
-import multiprocessing
-import os
-import signal
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection, wait
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.errors import InputError
 from edge.logs import redact
 from edge.ops.heartbeat import Heartbeat
-from edge.vision import decoder_log
 from edge.vision.address import Address
+from edge.vision.decoder_handle import DecoderHandle, spawn_decoder
+from edge.vision.decoder_log import DecoderLog
 from edge.vision.frame import Frame, rotated
+from edge.vision.sight import FROZEN_AFTER_S
 
 log = logging.getLogger(__name__)
 
@@ -27,47 +24,56 @@ OPEN_LIMIT_S = 20.0
 SILENCE_LIMIT_S = 6.0
 RETRY_DELAYS_S = (0.5, 1.0, 2.0, 4.0)
 _POLL_S = 0.5
-_CHILD_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "OPENCV_FOR_THREADS_NUM": "1",
-    "PYTHONSAFEPATH": "1",
-}
+
+
+class Glimpse(NamedTuple):
+    """A picture as the camera sent it, before anyone pays for a copy at full size."""
+
+    time: float
+    shape: tuple[int, ...]
+    thumbnail: np.ndarray
+    fetch: Callable[[], Frame]  # valid until `on_glimpse` returns
 
 
 class Capture:
-    """Calls `on_frame` with each fresh frame, and reopens the source whenever it fails.
+    """Calls `on_glimpse` with each fresh picture, and reopens the source whenever it fails.
 
-    A file plays once, at its own rate.
+    A file plays once, at its own rate, from the moment of `play`.
     """
 
     def __init__(
-        self, name: str, address: Address, on_frame: Callable[[Frame], None], rotate: int = 0
+        self, name: str, address: Address, on_glimpse: Callable[[Glimpse], None], rotate: int = 0
     ) -> None:
-        self.interval = 0.0  # the seconds wanted between frames
+        self.address = address
+        self.interval = 0.0  # the seconds wanted between pictures
         self.problem = ""  # why the last attempt failed
         self.ended = False
         self.decoded = 0
-        self.log = decoder_log.DecoderLog()
+        self.log = DecoderLog()
         self.heartbeat = Heartbeat(f"camera {name}")
-        self._name, self.address, self._on_frame, self._rotate = name, address, on_frame, rotate
-        self._stopping = threading.Event()
-        self._child: subprocess.Popen[bytes] | None = None
-        self._thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
+        self._name, self._on_glimpse, self._rotate = name, on_glimpse, rotate
+        self._playing, self._stopping = threading.Event(), threading.Event()
+        self._decoder: DecoderHandle | None = None
+        self._restarted_from: tuple[int, ...] | None = None  # the shape before the last restart
 
     def start(self) -> None:
-        self._thread.start()
+        threading.Thread(target=self._run, name=self.heartbeat.name, daemon=True).start()
+
+    def play(self) -> None:
+        self._playing.set()
 
     def stop(self) -> None:
         self._stopping.set()
-        if child := self._child:
-            _kill(child)
+        if decoder := self._decoder:
+            decoder.kill()
 
     def _run(self) -> None:
         failures = 0
         while not self._stopping.is_set() and not self.ended:
             decoded_before = self.decoded
             try:
-                self._read_once()
+                with spawn_decoder() as self._decoder:
+                    self._read(self._decoder)
             except Exception as error:  # whatever went wrong, the camera must be tried again
                 self._note_failure(error)
                 played = self.decoded > decoded_before
@@ -83,64 +89,51 @@ class Capture:
             log.warning("camera %s: %s", self._name, problem)
         self.problem = problem
 
-    def _read_once(self) -> None:
-        self.log, first_index = decoder_log.DecoderLog(), self.decoded
-        with self._spawn() as (child, memory, output):
-            child.send(self.address)
-            limit = OPEN_LIMIT_S
-            while (message := self._next_message(child, output, limit))[0] == "frame":
-                _, shape, taken, index = message
-                image = np.empty(shape, np.uint8)
-                os.preadv(memory, [image.data], 0)
-                self.decoded, self.problem, self.log.complaint = first_index + index + 1, "", ""
-                if self.log.resized and self.address.live:
-                    raise InputError(f"{self.address} changed its picture size")
-                self._on_frame(Frame(rotated(image, self._rotate), taken, self.decoded - 1))
-                with contextlib.suppress(ConnectionError):  # its last message may still wait
-                    child.send(self.interval)
-                limit = SILENCE_LIMIT_S if self.address.live else OPEN_LIMIT_S
-            if message[0] == "failed":
-                raise InputError(message[1])
-            self.ended = True
+    def _read(self, decoder: DecoderHandle) -> None:
+        self.log, first_index = DecoderLog(), self.decoded
+        while not (self.address.live or self._playing.wait(_POLL_S) or self._stopping.is_set()):
+            self.heartbeat.beat()
+        decoder.send(self.address)
+        limit = OPEN_LIMIT_S
+        while news := self._next_picture(decoder, limit):
+            shape, thumbnail, taken, index = news
+            self.decoded, self.problem, self.log.complaint = first_index + index + 1, "", ""
+            self._check_format(shape)
+            fetch = partial(self._fetch, decoder, shape, taken)
+            self._on_glimpse(Glimpse(taken, shape, thumbnail, fetch))
+            decoder.send(self.interval)
+            limit = SILENCE_LIMIT_S if self.address.live else OPEN_LIMIT_S
+        self.ended = True
 
-    def _next_message(self, child: Connection, output: int, limit: float) -> tuple:
+    def _next_picture(self, decoder: DecoderHandle, limit: float) -> list | None:
+        """None at the end of a file."""
         deadline = time.monotonic() + limit
         while time.monotonic() < deadline and not self._stopping.is_set():
             self.heartbeat.beat()
-            ready = wait([child, output], _POLL_S)
-            if output in ready:
-                self.log.read(os.read(output, 65536), time.monotonic())
-            if child in ready:
-                try:
-                    return child.recv()
-                except (EOFError, ConnectionError):
-                    return ("failed", f"the decoder of {self.address} crashed")
-        return ("failed", f"{self.address} sent no picture for {limit:.0f} s")
+            match decoder.receive(self.log, _POLL_S):
+                case ("frame", *news):
+                    return news
+                case ("ended",):
+                    return None
+                case ("failed", reason):
+                    raise InputError(reason)
+                case ("crashed",):
+                    raise InputError(f"the decoder of {self.address} crashed")
+        raise InputError(f"{self.address} sent no picture for {limit:.0f} s")
 
-    @contextlib.contextmanager
-    def _spawn(self) -> Iterator[tuple[Connection, int, int]]:
-        with contextlib.ExitStack() as cleanup:
-            ours, theirs = map(cleanup.enter_context, multiprocessing.Pipe())
-            memory = os.memfd_create("frame")
-            cleanup.callback(os.close, memory)
-            handles = (theirs.fileno(), memory)
-            child = subprocess.Popen(
-                [sys.executable, "-m", "edge.vision.capture_process", *map(str, handles)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=handles,
-                env=os.environ | _CHILD_ENVIRONMENT | decoder_log.ENVIRONMENT,
-                start_new_session=True,
-            )
-            self._child = cleanup.enter_context(child)
-            cleanup.callback(_kill, child)
-            theirs.close()
-            assert child.stdout is not None
-            yield ours, memory, child.stdout.fileno()
+    def _check_format(self, shape: tuple[int, ...]) -> None:
+        """Only a new connection can show a stream's new size."""
+        if self.log.resized:
+            self._restarted_from = shape
+            raise InputError(f"{self.address} changed its picture size")
+        if self.log.restarted_at is None or not self.address.live:
+            return
+        # A camera may restart the decoder at every key frame and change nothing. Once that has
+        # cost us a reconnection, a restart counts only if no other follows it.
+        in_vain = shape == self._restarted_from
+        if not in_vain or time.monotonic() - self.log.restarted_at > FROZEN_AFTER_S:
+            self._restarted_from = shape
+            raise InputError(f"{self.address} changed its picture format")
 
-
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    if child.returncode is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
+    def _fetch(self, decoder: DecoderHandle, shape: tuple[int, ...], taken: float) -> Frame:
+        return Frame(rotated(decoder.picture(shape), self._rotate), taken, self.decoded - 1)

@@ -1,11 +1,14 @@
 """The child process that decodes one camera. `capture.py` starts it and kills it.
 
-Pictures go through a shared memory file, one at a time: after each, the parent answers with the
-seconds it wants until the next. Frames in between are decoded, never converted, and never queued.
+Each picture is converted straight into a shared memory file, and only its thumbnail goes through
+the pipe. The parent answers with the seconds it wants until the next, and the file is not touched
+before then. Frames in between are decoded, never converted, and never queued.
 """
 
 import math
+import mmap
 import os
+import select
 import signal
 import sys
 import threading
@@ -13,8 +16,13 @@ import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+import numpy as np
+
 from edge.errors import InputError
+from edge.memory import return_free_memory
+from edge.vision import decoder_log
 from edge.vision.address import Address
+from edge.vision.motion import thumbnail
 from edge.vision.video import Video, paced
 
 MAX_LAG_S = 4.0
@@ -22,19 +30,35 @@ _CLOCK_DRIFT = 0.001
 
 
 def send_frames(address: Address, parent: Connection, memory: int) -> None:
-    video = Video(address)
+    video, shared = Video(address), None
     times = _arrivals(video.advance(), address) if address.live else paced(video.advance())
+    answers = select.poll()
+    answers.register(parent, select.POLLIN)
     due, sent_at, answered = -math.inf, -math.inf, True
     for index, now in enumerate(times):
-        if not answered and parent.poll():
+        if index == 0:
+            decoder_log.mark_first_picture()
+        if not answered and answers.poll(0):
             due, answered = max(due + parent.recv(), sent_at), True
         if answered and now >= due:
-            image = video.image()
-            os.pwrite(memory, image.data, 0)
-            parent.send(("frame", image.shape, now, index))
+            shared = _convert(video, shared, memory)
+            parent.send(("frame", shared.shape, thumbnail(shared), now, index))
             # Half a frame of slack, or jitter would drop every other frame at the camera's rate.
             sent_at, answered = now - video.frame_period / 2, False
             due = max(due, sent_at)
+        if index == 0:
+            return_free_memory()  # probing the stream took a decoder of its own
+
+
+def _convert(video: Video, shared: np.ndarray | None, memory: int) -> np.ndarray:
+    """The current picture, as a view of the memory file. `shared` is the previous one."""
+    image = video.image(into=shared)
+    if shared is None or shared.shape != image.shape:
+        os.ftruncate(memory, image.nbytes)
+        shared = np.ndarray(image.shape, np.uint8, mmap.mmap(memory, 0))
+    if image is not shared:
+        shared[:] = image
+    return shared
 
 
 def _arrivals(stamps: Iterator[float], address: Address) -> Iterator[float]:

@@ -1,4 +1,4 @@
-"""Reads FFmpeg's log, the only place where it says why it failed and what it concealed."""
+"""Reads FFmpeg's log: the only place where it says why it failed, and what OpenCV hides."""
 
 import logging
 import re
@@ -6,15 +6,20 @@ from collections import deque
 
 log = logging.getLogger(__name__)
 
+_ERROR, _VERBOSE, _DEBUG = 16, 40, 48
+_PREFIX = "[OPENCV:FFMPEG:"
 ENVIRONMENT = {
-    "OPENCV_FFMPEG_LOGLEVEL": "40",
+    "OPENCV_FFMPEG_LOGLEVEL": str(_DEBUG),
     "OPENCV_LOG_LEVEL": "SILENT",
     "PYTHONUNBUFFERED": "1",
 }
 
-_ERROR_LEVEL = 16
-_LINE = re.compile(r"(?:\[OPENCV:FFMPEG:(?P<level>\d+)\] )?(?P<text>.*)")
-_CODED_SIZE = re.compile(r"Reinit context to (\d+x\d+)")
+_FIRST_PICTURE = "first picture"
+_SET_UP = "chosen by get_format"  # every decoder says this whenever it sets itself up
+# Other debug lines, and lines without the prefix, are many, and may hold a password.
+_LINE = re.compile(rf"{re.escape(_PREFIX)}(?!{_DEBUG}\](?!.*{_SET_UP}))(\d+)\] +(.*\S)")
+_CODED_SIZE = re.compile(r"Reinit context to (\d+x\d+)")  # H.264 only
+_TOO_TALL = re.compile(r"Slice parameters .* are invalid")
 # Not every complaint is damage: many healthy cameras send metadata that FFmpeg dislikes.
 _DAMAGE = re.compile(
     r"error while decoding|concealing|corrupt|slice_header error|Invalid NAL|Error splitting"
@@ -23,19 +28,26 @@ _DAMAGE = re.compile(
 _DAMAGED_SECONDS_IN_TEN = 5
 
 
+def mark_first_picture() -> None:
+    """For the decoding process, whose standard output is the log."""
+    print(f"{_PREFIX}{_VERBOSE}] {_FIRST_PICTURE}")
+
+
 class DecoderLog:
-    """What one run of a decoder has said."""
+    """What one run of a decoder has said.
+
+    OpenCV goes on converting at a stream's first size: a taller picture then stands still, and a
+    smaller one is framed in leftovers. `resized` is sure of that; `restarted_at` suggests it.
+    """
 
     def __init__(self) -> None:
         self.complaint = ""  # the first error since this was last cleared
+        self.resized = False
+        self.restarted_at: float | None = None  # when the decoder last set itself up again
+        self._playing = False
         self._unfinished = b""
         self._sizes: set[str] = set()
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
-
-    @property
-    def resized(self) -> bool:
-        """OpenCV hides this by stretching each picture to the stream's first size."""
-        return len(self._sizes) > 1
 
     def damaged(self, now: float) -> bool:
         seconds = self._damaged_seconds
@@ -43,13 +55,24 @@ class DecoderLog:
 
     def read(self, output: bytes, now: float) -> None:
         lines, _, self._unfinished = (self._unfinished[-4096:] + output).rpartition(b"\n")
-        for line in _LINE.finditer(lines.decode(errors="replace")):
-            if not (text := line["text"].strip()):
-                continue
+        for level, text in _LINE.findall(lines.decode(errors="replace")):
             log.debug("%s", text)
-            self._sizes.update(_CODED_SIZE.findall(text))
+            self._note_format(text, now)
             if _DAMAGE.search(text):
                 if int(now) not in self._damaged_seconds:
                     self._damaged_seconds.append(int(now))
-            elif int(line["level"] or 0) <= _ERROR_LEVEL:
+            elif int(level) <= _ERROR:
                 self.complaint = self.complaint or text
+
+    def read_errors(self, output: bytes) -> None:
+        """Standard error is GStreamer's."""
+        text = output.decode(errors="replace").strip()
+        log.debug("%s", text)
+        self.complaint = self.complaint or text.partition("\n")[0]
+
+    def _note_format(self, text: str, now: float) -> None:
+        self._sizes.update(_CODED_SIZE.findall(text))
+        self.resized |= len(self._sizes) > 1 or bool(_TOO_TALL.match(text))
+        self._playing |= text == _FIRST_PICTURE
+        if self._playing and _SET_UP in text:
+            self.restarted_at = now

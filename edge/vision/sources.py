@@ -12,7 +12,7 @@ import numpy as np
 from edge import MAX_PIXELS
 from edge.errors import InputError
 from edge.vision.address import Address, parse_address
-from edge.vision.capture import OPEN_LIMIT_S, Capture
+from edge.vision.capture import OPEN_LIMIT_S, Capture, Glimpse
 from edge.vision.frame import Frame, rotated
 from edge.vision.video import Video
 
@@ -45,8 +45,8 @@ def newest_frames(address: Address, rotate: int = 0) -> Generator[Frame, None, N
     newest: deque[Frame] = deque(maxlen=1)
     arrived = Event()
 
-    def keep(frame: Frame) -> None:
-        newest.append(frame)
+    def keep(glimpse: Glimpse) -> None:
+        newest.append(glimpse.fetch())
         arrived.set()
 
     capture = Capture(str(address), address, keep, rotate)

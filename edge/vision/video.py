@@ -50,8 +50,9 @@ class Video:
             raise InputError(f"{self._address} stopped sending pictures")
         self._check_whole(count, now)
 
-    def image(self) -> np.ndarray:
-        decoded, image = self._capture.retrieve()
+    def image(self, into: np.ndarray | None = None) -> np.ndarray:
+        """The current frame, in `into` if that has its shape."""
+        decoded, image = self._capture.retrieve(into)
         if not decoded:
             raise InputError(f"{self._address} holds a frame that cannot be decoded")
         self._check_size(image.shape[1], image.shape[0])

@@ -1,16 +1,11 @@
 import shutil
 import subprocess
 import sys
-import threading
-import time
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
 import pytest
 
-from benchmarks.faults.cameras import FPS, RtspCameras, encode
 from edge.errors import InputError
 from edge.vision.sources import read_frames, read_image
 
@@ -71,49 +66,3 @@ def test_bad_images_name_their_cause(tmp_path):
         text=True,
     )
     assert "larger than the limit" in done.stderr
-
-
-def test_a_slow_reader_of_rtsp_gets_the_newest_frame(tmp_path):
-    images = (np.full((48, 64, 3), 128, np.uint8) for _ in range(FPS))
-    with (
-        RtspCameras(tmp_path, {"hall": encode(images)}) as server,
-        closing(read_frames(server.url("hall"))) as frames,
-    ):
-        before = next(frames)
-        time.sleep(3)
-        after = next(frames)
-    assert after.index - before.index > FPS
-
-
-def test_a_gstreamer_pipeline_is_a_camera():
-    pipeline = "gst:videotestsrc is-live=true pattern=red ! video/x-raw,width=64,height=48"
-    with closing(read_frames(pipeline)) as frames:
-        image = next(frames).image
-    assert image.shape == (48, 64, 3)
-    assert image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=8)
-
-
-def test_a_broken_pipeline_says_why():
-    with pytest.raises(InputError, match="nosuchsrc"):
-        next(read_frames("gst:nosuchsrc"))
-
-
-class MjpegCamera(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-        self.end_headers()
-        jpeg = cv2.imencode(".jpg", np.full((48, 64, 3), 90, np.uint8))[1].tobytes()
-        head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
-        with suppress(ConnectionError):
-            for _ in range(600):
-                self.wfile.write(head + jpeg + b"\r\n")
-                time.sleep(0.05)
-
-
-def test_http_mjpeg_is_a_camera():
-    with ThreadingHTTPServer(("127.0.0.1", 0), MjpegCamera) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with closing(read_frames(f"http://127.0.0.1:{server.server_port}/video")) as frames:
-            assert next(frames).image.mean() == pytest.approx(90, abs=2)
-        server.shutdown()

@@ -1,0 +1,158 @@
+"""Live sources, against real servers."""
+
+import base64
+import logging
+import threading
+import time
+from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+
+from benchmarks.faults.broker import free_port
+from benchmarks.faults.cameras import FPS, RtspCameras, encode
+from edge.errors import InputError
+from edge.vision import capture as capture_module
+from edge.vision.address import parse_address
+from edge.vision.capture import Capture
+from edge.vision.sources import read_frames
+from tests.support.common import wait_for
+
+# Lower, narrower only, and higher: OpenCV garbles each of these in another way.
+SHAPES = [(96, 128, 3), (64, 96, 3), (64, 80, 3), (128, 80, 3)]
+
+
+def grey(shape=SHAPES[0]):
+    return np.full(shape, 90, np.uint8)
+
+
+@contextmanager
+def capturing(source):
+    frames = []
+    capture = Capture("a", parse_address(source), lambda glimpse: frames.append(glimpse.fetch()))
+    capture.start()
+    try:
+        yield capture, frames
+    finally:
+        capture.stop()
+
+
+class MjpegCamera(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if not self.headers["Authorization"]:
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+            self.end_headers()
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        self.end_headers()
+        with suppress(ConnectionError):
+            while True:
+                jpeg = cv2.imencode(".jpg", self.server.image)[1].tobytes()
+                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+                self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
+                time.sleep(0.02)
+
+
+@pytest.fixture
+def mjpeg():
+    with ThreadingHTTPServer(("127.0.0.1", 0), MjpegCamera) as server:
+        server.image = grey()
+        server.url = f"http://admin:hunter2@127.0.0.1:{server.server_port}/video"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def is_alike(image, other):
+    return image.shape == other.shape and np.allclose(image, other, atol=4)
+
+
+def follows_each_size(source, show):
+    with capturing(source) as (_, frames):
+        for shape in SHAPES:
+            show(image := grey(shape))
+            wait_for(lambda image=image: frames and is_alike(frames[-1].image, image), 60)
+
+
+def test_mjpeg_is_followed_to_each_new_size_and_its_login_stays_out_of_the_log(mjpeg, caplog):
+    with caplog.at_level(logging.DEBUG, "edge"):
+        follows_each_size(mjpeg.url, lambda image: setattr(mjpeg, "image", image))
+    assert "changed its picture" in caplog.text
+    assert "hunter2" not in caplog.text
+    assert base64.b64encode(b"admin:hunter2").decode() not in caplog.text
+
+
+def test_h265_is_followed_to_each_new_size(tmp_path):
+    with RtspCameras(tmp_path, {"hall": encode([grey()] * FPS, h=265)}) as server:
+        follows_each_size(
+            server.url("hall"), lambda image: server.show("hall", encode([image] * FPS, h=265))
+        )
+
+
+def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_once(tmp_path, caplog):
+    clips = [encode([grey()] * FPS, h=265, crf=crf) for crf in (23, 0)]
+    # The level, which is in the stream's headers and says nothing about the picture.
+    clips[1] = clips[1].replace(b"\0\0\3\0\0\3\0\x1e", b"\0\0\3\0\0\3\0\x3c")
+    with (
+        RtspCameras(tmp_path, {"hall": b"".join(clips)}) as server,
+        capturing(server.url("hall")) as (capture, _),
+    ):
+        wait_for(lambda: "changed its picture format" in caplog.text, 60)
+        wait_for(lambda: not capture.problem, 60)
+        before = capture.decoded
+        wait_for(lambda: capture.decoded > before + 3 * FPS, 60)
+        assert capture.log.restarted_at
+    assert caplog.text.count("changed its picture format") == 1
+
+
+def test_a_slow_reader_of_rtsp_gets_the_newest_frame(tmp_path):
+    with (
+        RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server,
+        closing(read_frames(server.url("hall"))) as frames,
+    ):
+        before = next(frames)
+        time.sleep(3)
+        after = next(frames)
+    assert after.index - before.index > FPS
+
+
+def test_a_camera_that_hangs_inside_open_is_given_up_and_opened_again(tmp_path, monkeypatch):
+    with RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server:
+        server.hang()
+        monkeypatch.setattr(capture_module, "OPEN_LIMIT_S", 1)
+        with capturing(server.url("hall")) as (capture, frames):
+            wait_for(lambda: "sent no picture" in capture.problem)
+            monkeypatch.undo()
+            server.hang(False)
+            wait_for(lambda: frames, 60)
+
+
+def test_retrying_an_absent_camera_never_ends_and_leaks_nothing(monkeypatch):
+    monkeypatch.setattr(capture_module, "RETRY_DELAYS_S", (0, 0))
+    us, between_tries = psutil.Process(), []
+    monkeypatch.setattr(
+        Capture, "_note_failure", lambda *_: between_tries.append((us.num_fds(), us.children()))
+    )
+    with capturing(f"rtsp://127.0.0.1:{free_port()}/absent"):
+        wait_for(lambda: len(between_tries) >= 6, 60)
+    (descriptors, children), (later_descriptors, later_children) = between_tries[:6:5]
+    assert later_descriptors <= descriptors
+    assert set(later_children) <= set(children)
+
+
+def test_a_gstreamer_pipeline_is_a_camera():
+    pipeline = "gst:videotestsrc is-live=true pattern=red ! video/x-raw,width=64,height=48"
+    with closing(read_frames(pipeline, rotate=90)) as frames:
+        image = next(frames).image
+    assert image.shape == (64, 48, 3)
+    assert image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=8)
+
+
+def test_a_broken_pipeline_says_why():
+    with pytest.raises(InputError, match="nosuchsrc"):
+        next(read_frames("gst:nosuchsrc"))
