@@ -8,14 +8,14 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from edge.commands.bench import amount, count
+from edge.arguments import between
 from edge.errors import InputError
 
 log = logging.getLogger(__name__)
 
 DEFAULT_SCRIPT = "2:walk,8:still,9:sit,16:stand,19:leave,30:walk,38:fall,55:walk,75:leave"
-MAX_SECONDS = 3600
-MAX_NODES = 256
+_CUE = re.compile(r"\s*(\d{1,9}(?:\.\d*)?)\s*:\s*(\w+)\s*")
+_count, _seconds = between(int, 1), between(float, 0.1, 3600)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,32 +28,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--port", type=Path, help="the serial device")
     add = record.add_argument
     add("--protocol", choices=("ascii", "xbee", "znp"), default="ascii", help="with --port")
-    add("--baud", type=count, default=115200, help="with --port; default: 115200")
+    add("--baud", type=between(int, 1200, 4_000_000), default=115200, help="default: 115200")
     add("--node", help="which of the configured nodes to record")
     add("--out", type=Path, required=True, metavar="DATASET", help="the folder to add takes to")
     add("--person", type=_folder_name, default="person-1", help="who acts; a nickname will do")
     add("--labels", type=_folder_name, nargs="+", help="default: sit stand walk run fall other")
-    add("--takes", type=count, default=10, help="of each label; default: 10")
-    add("--pause", type=amount, default=5, metavar="SECONDS", help="between takes; default: 5")
+    add("--takes", type=_count, default=10, help="of each label; default: 10")
+    add("--pause", type=_seconds, default=5, metavar="SECONDS", help="between takes; default: 5")
 
     simulate = actions.add_parser(
         "simulate", help="write a dataset, or stream to a pseudo-terminal"
     )
     simulate.set_defaults(action=_simulate)
-    simulate.add_argument("--seed", type=_seed, default=0, help="chooses the people and rooms")
+    simulate.add_argument("--seed", type=between(int, 0), default=0, help="picks people and rooms")
     add = simulate.add_argument_group("to write a dataset").add_argument
     add("--out", type=Path, metavar="DATASET", help="a new or empty folder")
-    add("--people", type=count, default=8, help="each in a room of their own; default: 8")
-    add("--takes", type=count, default=5, help="of each activity by each person; default: 5")
+    add("--people", type=_count, default=8, help="each in a room of their own; default: 8")
+    add("--takes", type=_count, default=5, help="of each activity by each person; default: 5")
     add = simulate.add_argument_group("to stream, without --out").add_argument
     wires = ("ascii", "xbee", "xbee-escaped", "xbee-io", "znp")
     add("--protocol", choices=wires, default="ascii", help="xbee-io is IO samples at 20 Hz")
     add("--script", type=_script, default=DEFAULT_SCRIPT, help=f"default: {DEFAULT_SCRIPT}")
     add("--recording", type=Path, metavar="CSV", help="play this instead of a script")
-    add("--seconds", type=amount, default=600, help="the script's length; default: 600")
-    add("--nodes", type=count, default=1, help="several get the addresses 0001, 0002 and so on")
-    add("--loss", type=_share, default=0, metavar="SHARE", help="of packets, such as 0.05")
-    add("--speed", type=amount, default=1, help="times real time")
+    add("--seconds", type=_seconds, default=600, help="the script's length; default: 600")
+    add("--nodes", type=between(int, 1, 256), default=1, help="with the addresses 0001 and up")
+    add(
+        "--loss",
+        type=between(float, 0, 1),
+        default=0,
+        metavar="SHARE",
+        help="of packets, such as 0.05",
+    )
+    add("--speed", type=between(float, 0.001), default=1, help="times real time")
     add("--link", type=Path, metavar="PATH", help="also give the port this name")
 
 
@@ -114,8 +120,6 @@ def _stream(args: argparse.Namespace) -> None:
     from edge.pir.simulator.radio import SimulatedPort
     from edge.pir.simulator.scenes import FIRST_STRANGER, simulate
 
-    if args.seconds > MAX_SECONDS or args.nodes > MAX_NODES:
-        raise InputError(f"the limits are {MAX_SECONDS} seconds and {MAX_NODES} nodes")
     addresses = [f"{number + 1:04X}" for number in range(args.nodes)] if args.nodes > 1 else [""]
     if args.recording:
         counts = np.hstack([stretch.counts for stretch in read_recording(args.recording)])
@@ -131,7 +135,7 @@ def _stream(args: argparse.Namespace) -> None:
 
 
 def _script(text: str) -> list[tuple[float, str]]:
-    cues = [re.fullmatch(r"\s*(\d+\.?\d*)\s*:\s*(\w+)\s*", cue) for cue in text.split(",") if cue]
+    cues = [_CUE.fullmatch(cue) for cue in text.split(",") if cue]
     if not all(cues):
         raise argparse.ArgumentTypeError(f"expected SECOND:ACTION,... as in {DEFAULT_SCRIPT}")
     return [(float(cue[1]), cue[2].lower()) for cue in cues if cue]
@@ -141,15 +145,3 @@ def _folder_name(text: str) -> str:
     if not text.isprintable() or not re.fullmatch(r"[^\s./\\][^/\\]{0,59}", text):
         raise argparse.ArgumentTypeError("expected a short name with no slash and no leading dot")
     return text.strip()
-
-
-def _share(text: str) -> float:
-    if not 0 <= (value := float(text)) < 1:
-        raise argparse.ArgumentTypeError(f"expected a share from 0 to below 1, not {text}")
-    return value
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0, not {text}")
-    return int(text)

@@ -1,13 +1,15 @@
 """The serial port and its decoder. The port is reopened for as long as it is missing."""
 
+import errno
 import math
 import os
 import termios
 from collections import Counter
+from contextlib import suppress
 
 import serial
-from serial.tools.list_ports import comports
 
+from edge.ops.devices import find_serial_ports
 from edge.pir.protocols.lines import LineDecoder
 from edge.pir.protocols.packets import Decoder, Packet
 from edge.pir.protocols.xbee import XBeeDecoder
@@ -65,7 +67,8 @@ class Link:
     def close(self) -> None:
         port, self._port = self._port, None
         if port:
-            port.close()
+            with suppress(OSError):  # a device that has gone may fail even this
+                port.close()
 
     def _open(self, now: float) -> serial.Serial:
         self._port = serial.Serial(
@@ -96,10 +99,10 @@ class Link:
     def _explain(self, error: Exception) -> str:
         path = self._settings.port
         if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises where access is denied
-            others = ", ".join(port.device for port in comports()) or "none"
+            others = ", ".join(find_serial_ports()) or "none"
             return f"{path} is missing or unplugged (serial ports present: {others})"
         if not os.access(path, os.R_OK | os.W_OK):
             return f"no permission to open {path}: the user must be in the group dialout"
-        if "lock" in str(error):
+        if getattr(error, "errno", None) in (errno.EAGAIN, errno.EBUSY):
             return f"{path} is in use by another program"
         return f"{path} failed: {error}"

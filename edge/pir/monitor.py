@@ -83,9 +83,12 @@ class Monitor:
         return False
 
     def release(self, origin: Origin, finding: Finding) -> None:
-        for fault in self._faults.values():
-            if finding.type == "fault" and fault.origin == origin:
-                fault.forget()
+        """Its incident has been resolved. If it is still true, it starts anew."""
+        for node, room in self.rooms.items():
+            if finding.type == "fault" and room.origin(node) == origin:
+                self._faults[node].forget()
+            elif finding.type == "presence" and room.present == origin:
+                room.present = None
 
     def health(self) -> Mapping[str, Any]:
         return {node.name: self._health(node, room) for node, room in self.rooms.items()}
@@ -112,6 +115,7 @@ class Monitor:
     def _sender(self, packet: Packet, now: float) -> Node | None:
         for address in (packet.address, packet.short_address):
             if address in self._by_address:
+                self.unlisted.pop(packet.short_address, None)  # all that ZNP tells of it at first
                 return self._by_address[address]
         addresses = {packet.address, packet.short_address} - {"", "FFFE"}  # FFFE means unknown
         if len(self.rooms) == 1:

@@ -16,6 +16,7 @@ from edge.pir.windows import HOP, MAX_BRIDGED_S, RATE_HZ, TAKE, WINDOW, interpol
 MAX_BRIDGED_SHARE = 0.25  # of a window
 KEPT = TAKE + 4 * HOP  # the slack lines a window up with that of a second node
 BROKEN_S = 30  # by which the time without a usable window has outrun the time with one
+MAX_COUNTED_GAP_S = 5  # so that a replug, however late, does not leave a node looking lossy
 MIN_RATE_HZ = 8
 COUNTS = ("samples", "lost", "duplicates", "reordered", "late", "reboots", "long_gaps", "misshapen")
 
@@ -67,7 +68,7 @@ class Node:
             if sensor.problem:
                 return "stuck", f"sensor {number} {sensor.problem}: check its wiring and supply"
         if self._unusable_s > BROKEN_S:
-            return "lossy", "too many samples are lost to recognise a fall: check the radio link"
+            return "lossy", "too few samples arrive to recognise a fall: check the node and radio"
         if len(self.sensors) < self._most_sensors:
             return "stuck", "one of the two sensors is no longer sent: check the node"
         if self.rate_hz < MIN_RATE_HZ:
@@ -90,6 +91,8 @@ class Node:
         for missing, packet in packets:
             if not self._fits(packet):
                 continue
+            # All the time that passes counts as unusable, until a usable window earns it back.
+            self._count_unusable(min(now - self.heard, MAX_COUNTED_GAP_S))
             self.heard = now
             self._append(packet, self._paced(packet, missing, now))
             while self._ticks[-1] >= HOP - 1:
@@ -147,8 +150,8 @@ class Node:
         for sensor, counts in zip(self.sensors, hop, strict=True):
             sensor.update(counts)
         self._most_sensors = max(self._most_sensors, len(self.sensors))
-        usable = self.signal.shape[1] >= WINDOW and not self._too_sparse()
-        self._count_unusable(-HOP_S if usable else HOP_S)
+        if self.signal.shape[1] >= WINDOW and not self._too_sparse():
+            self._count_unusable(-2 * HOP_S)
 
     def _count_unusable(self, seconds: float) -> None:
         self._unusable_s = min(max(self._unusable_s + seconds, 0), BROKEN_S + 10)
@@ -157,7 +160,6 @@ class Node:
         return sum(self._bridged) > MAX_BRIDGED_SHARE * WINDOW
 
     def _interrupt(self) -> None:
-        self._count_unusable(HOP_S)  # gaps may come so often that no hop is ever completed
         self._samples, self._ticks = [], []
         self.signal = np.empty((len(self.sensors), 0), np.float32)
         for sensor in self.sensors:

@@ -46,7 +46,8 @@ def write_recording(path: Path, counts: np.ndarray, simulated: bool) -> None:
         *(",".join(map(str, sample)) for sample in np.rint(counts.T).astype(int).tolist()),
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, ("\n".join(lines) + "\n").encode())
+    # Readable by all, or takes recorded under sudo could not be copied off the box.
+    write_atomically(path, ("\n".join(lines) + "\n").encode(), 0o644)
 
 
 def read_recording(path: Path) -> list[Stretch]:

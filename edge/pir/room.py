@@ -67,8 +67,8 @@ class Room:
 
     def pair(self, node: Node) -> list[Node]:
         """Nodes with one sensor each are paired in the order of their tables."""
-        if len(node.sensors) != 1:
-            return [node]
         singles = [each for each in self.nodes if len(each.sensors) == 1]
+        if node not in singles:
+            return [node]
         first = singles.index(node) // 2 * 2
         return singles[first : first + 2]

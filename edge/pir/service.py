@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from edge.pir.windows import WINDOW, as_pair
 
 
 class PirService:
+    """It has no lock: if its thread sticks, those who ask for its health must not stick too."""
+
     def __init__(
         self,
         settings: PirSettings,
@@ -28,7 +31,7 @@ class PirService:
         self._link = Link(settings)
         classifier = Classifier(settings.model, cache_dir)
         self._monitor = Monitor(settings, default_room, time.monotonic(), classifier)
-        self._lock = threading.Lock()
+        self._released: deque[tuple[Origin, Finding]] = deque()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pir", daemon=True)
 
@@ -38,8 +41,7 @@ class PirService:
 
     def release(self, origin: Origin, finding: Finding) -> None:
         """Someone has resolved the incident that `finding` belongs to."""
-        with self._lock:
-            self._monitor.release(origin, finding)
+        self._released.append((origin, finding))
 
     def start(self) -> None:
         self._thread.start()
@@ -50,29 +52,27 @@ class PirService:
             self._thread.join(0.45)
 
     def health(self) -> dict[str, Any]:
-        with self._lock:
-            nodes = self._monitor.health()
-            problems = [node["problem"] for node in nodes.values() if node["problem"]]
-            waiting = all(node["state"] == "starting" for node in nodes.values())
-            return {
-                "state": "fault" if problems else "starting" if waiting else "ok",
-                "problem": problems[0] if problems else None,
-                "port": str(self._settings.port),
-                "protocol": self._settings.protocol,
-                "model": self._settings.model,
-                "link": dict(self._link.counts),
-                "unlisted": sorted(self._monitor.unlisted),
-                "nodes": nodes,
-            }
+        nodes = self._monitor.health()
+        problems = [node["problem"] for node in nodes.values() if node["problem"]]
+        waiting = all(node["state"] == "starting" for node in nodes.values())
+        return {
+            "state": "fault" if problems else "starting" if waiting else "ok",
+            "problem": problems[0] if problems else None,
+            "port": str(self._settings.port),
+            "protocol": self._settings.protocol,
+            "model": self._settings.model,
+            "link": dict(self._link.counts),
+            "unlisted": sorted(self._monitor.unlisted),
+            "nodes": nodes,
+        }
 
     def traces(self) -> dict[str, list[list[int]]]:
         """The last six seconds of each node's two sensors."""
-        with self._lock:
-            return {
-                node.name: as_pair(node.signal)[:, -WINDOW:].astype(int).tolist()
-                for node in self._monitor.rooms
-                if node.sensors
-            }
+        return {
+            node.name: as_pair(signal)[:, -WINDOW:].astype(int).tolist()
+            for node in self._monitor.rooms
+            if len(signal := node.signal)
+        }
 
     def _run(self) -> None:
         try:
@@ -84,9 +84,10 @@ class PirService:
             self._link.close()
 
     def _step(self, now: float) -> None:
+        while self._released:
+            self._monitor.release(*self._released.popleft())
         packets = self._link.poll(now)
-        with self._lock:
-            found = [each for packet in packets for each in self._monitor.receive(packet, now)]
-            found += self._monitor.tick(now, self._link.problem, self._link.hint)
+        found = [each for packet in packets for each in self._monitor.receive(packet, now)]
+        found += self._monitor.tick(now, self._link.problem, self._link.hint)
         for origin, finding in found:
             self._report(origin, finding)

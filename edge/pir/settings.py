@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
+from edge.ops.models import ModelName
 from edge.settings import ConfigPath, Name, Settings
 
 ProtocolName = Literal["ascii", "xbee", "znp"]
@@ -49,9 +50,7 @@ class PirSettings(WatchSettings):
     port: ConfigPath = Field(description="the serial device, best under /dev/serial/by-id")
     protocol: ProtocolName = Field(default="ascii", description="what the coordinator speaks")
     baud: int = Field(default=115200, ge=1200, le=4_000_000, description="the serial line's speed")
-    model: str = Field(
-        default="pir", min_length=1, description="an activity bundle's name or folder"
-    )
+    model: ModelName = Field(default="pir", description="an activity bundle's name or folder")
     permit_join_s: int = Field(
         default=0,
         ge=0,

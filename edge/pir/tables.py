@@ -88,9 +88,14 @@ def _separator(lines: list[str]) -> str:
 def _header(top: list[list[str]], known_column: str) -> tuple[list[str], int | None]:
     """The header, and where the data begin."""
     numeric = [[_number(cell) is not None for cell in row] for row in top]
-    for index, row in enumerate(top):
-        if not any(numeric[index]) and any(re.fullmatch(known_column, name[:40]) for name in row):
-            return row, next((at for at in range(index, len(top)) if any(numeric[at])), None)
+    named = [
+        index
+        for index, row in enumerate(top)
+        if not any(numeric[index]) and any(re.fullmatch(known_column, name[:40]) for name in row)
+    ]
+    if named:
+        index = max(named, key=lambda at: len(top[at]))  # a heading above it is narrower
+        return top[index], next((at for at in range(index, len(top)) if any(numeric[at])), None)
     # Otherwise they begin at a row with numbers, and with no text where the next has a number.
     for index, (flags, following) in enumerate(pairwise([*numeric, []])):
         cells = zip(top[index], flags, following, strict=False)

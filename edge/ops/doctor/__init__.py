@@ -4,7 +4,7 @@
 WITHOUT_CONFIG = {
     "software": "software:check_software",
     "board": "system:check_board",
-    "devices": "devices:list_devices",
+    "devices": "system:list_devices",
 }
 WITH_CONFIG = {
     "permissions": "system:check_permissions",

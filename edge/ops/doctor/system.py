@@ -1,4 +1,4 @@
-"""Permissions, clock, disk and board."""
+"""Devices, permissions, clock, disk and board."""
 
 import os
 import pwd
@@ -15,12 +15,20 @@ from typing import Any
 from edge.config import DEFAULT_CONFIG, Config
 from edge.delivery.clock import Clock
 from edge.ops.board import read_board
+from edge.ops.devices import find_cameras, find_serial_ports
 from edge.ops.doctor.results import Box, Results, fail, ok, warn
 from edge.ops.units import USER, hidden_from_service
 
 LEAST_FREE_MB, GOOD_FREE_MB = 50, 500
 SLOW_WRITE_S = 0.5
 HOT_C = 80
+
+
+def list_devices() -> Results:
+    cameras = [f'camera {name}: source = "{source}"' for source, name in find_cameras().items()]
+    ports = [f'serial port: port = "{port}"' for port in find_serial_ports()]
+    yield from map(ok, cameras or ["no camera is plugged in"])
+    yield from map(ok, ports or ["no serial port is plugged in"])
 
 
 def check_permissions(box: Box) -> Results:
@@ -58,6 +66,8 @@ def _needs(config: Config, config_path: Path) -> Iterator[tuple[Path, str]]:
         yield from ((Path(model), "rx") for model in camera.models if "/" in model)
     if config.pir:
         yield config.pir.port, "rw"
+        if "/" in config.pir.model:
+            yield Path(config.pir.model), "rx"
 
 
 def may(user: pwd.struct_passwd | None, path: Path, tests: str) -> bool:

@@ -89,6 +89,8 @@ class SimulatedPort:
 
     def __init__(self, wire: str = "ascii", link: Path | None = None) -> None:
         self._wire, self._link = wire, link
+        if link and link.is_symlink() and not link.exists():  # left by one that was killed
+            link.unlink()
         self._master, self._slave = os.openpty()
         tty.setraw(self._slave)
         os.set_blocking(self._master, False)

@@ -1,8 +1,14 @@
+import argparse
+import os
+import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from edge.commands.pir import _script
 from edge.pir.recorder import sparkline
 from edge.pir.recordings import read_recording
 from tests.support.common import EDGEWATCH, edgewatch
@@ -30,6 +36,7 @@ def test_record_adds_takes_from_a_simulated_port(tmp_path):
     link, earlier = tmp_path / "port", tmp_path / "takes" / "Zoë" / "walk" / "001.csv"
     earlier.parent.mkdir(parents=True)
     earlier.write_text("kept")
+    link.symlink_to(tmp_path / "the port of a simulator that was killed")
     with simulator("--protocol", "znp", "--script", "0:walk", "--link", link) as port:
         done = edgewatch(
             *["pir", "record", "--port", port, "--protocol", "znp", "--out", tmp_path / "takes"],
@@ -54,6 +61,30 @@ def test_mistakes_are_named(tmp_path):
     assert "missing or unplugged" in edgewatch(*record, status=2).stderr
     assert "no slash" in edgewatch(*record, "--person", "../up", status=2).stderr
     assert "unknown action" in edgewatch("pir", "simulate", "--script", "1:fly", status=2).stderr
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.lists(st.sampled_from([*":,. -1", "walk", "9" * 400]), max_size=8).map("".join))
+def test_any_script_gives_cues_or_a_message(text):
+    with suppress(argparse.ArgumentTypeError):
+        assert all(0 <= second < 1e9 and action for second, action in _script(text))
+
+
+def test_on_a_terminal_both_sensors_are_drawn_in_place(tmp_path):
+    screen, terminal = os.openpty()
+    words = ["--out", tmp_path, "--labels", "walk", "--takes", "1", "--pause", "1"]
+    shown = b""
+    with (
+        simulator("--script", "0:walk") as port,
+        subprocess.Popen([*EDGEWATCH, "pir", "record", "--port", port, *words], stderr=terminal),
+        os.fdopen(screen, "rb", buffering=0) as stream,
+        suppress(OSError),  # how a terminal says that its program has ended
+    ):
+        os.close(terminal)
+        while chunk := stream.read(4096):
+            shown += chunk
+    assert re.search(r"sensor 1 [▁-█]+\s+sensor 2 [▁-█]+\s+recording\r\x1b\[2A", shown.decode())
+    assert b"\aWalk across" in shown and b"Saved" in shown
 
 
 def test_the_live_view_keeps_noise_small():

@@ -1,3 +1,5 @@
+import json
+import random
 from collections import Counter
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ from edge.findings import Finding, Origin
 from edge.pir.classifier import Classifier
 from edge.pir.link import decoder_for
 from edge.pir.monitor import Monitor
+from edge.pir.protocols.packets import Packet
 from edge.pir.replay import replay_counts
 from edge.pir.settings import PirSettings
 from edge.pir.simulator.radio import BATCH_S, transmissions
@@ -158,6 +161,38 @@ def test_a_fault_that_was_resolved_but_not_mended_starts_again():
     (fault,) = monitor.tick(11)
     monitor.release(*fault)
     assert story(monitor.tick(12)) == ["fault start"]
+
+
+def test_presence_that_was_resolved_starts_again_while_someone_moves():
+    monitor = make()
+    (presence,) = play(monitor, simulated_walk(8))
+    monitor.release(*presence)
+    assert story(play(monitor, simulated_walk(8), start=8)) == ["presence start"]
+
+
+def test_a_node_heard_before_its_long_address_is_known_does_not_stay_unlisted():
+    monitor = make({"bath": {"address": "00124B0001020304"}})
+    monitor.receive(Packet([(1, 2)], "", "1234"), 0)
+    assert list(monitor.unlisted) == ["1234"]
+    monitor.receive(Packet([(1, 2)], "00124B0001020304", "1234"), 0.2)
+    assert not monitor.unlisted
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_run_of_packets_is_survived(classifier, seed):
+    rng, now, counter = random.Random(seed), 0.0, 0
+    monitor = make({name: {"address": f"000{name}"} for name in "123"[: seed % 4]}, classifier)
+    for _ in range(20):
+        shape, address = (rng.choice([1, 15]), rng.choice([1, 2])), f"000{rng.randrange(4)}"
+        rate_hz, step_s = rng.choice([None, 20, 100, 255]), rng.choice([0, 0.15, 0.15, 20])
+        for _ in range(rng.choice([1, 3, 30])):
+            now += step_s
+            counter = (counter + rng.choice([shape[0]] * 20 + [0, -15, 500, 40_000])) % 65536
+            samples = np.reshape(rng.choices([0, 500, 520, 65535], k=np.prod(shape)), shape)
+            sequence = {"counter": counter, "rate_hz": rate_hz} if rate_hz else {}
+            found = monitor.receive(Packet(samples.tolist(), address, **sequence), now)
+            assert all(f.at <= now and 0 <= f.confidence <= 1 for _, f in found + monitor.tick(now))
+        json.dumps(monitor.health(), allow_nan=False)
 
 
 def test_what_was_open_before_a_restart_ends_only_on_evidence(classifier):

@@ -138,3 +138,23 @@ def test_a_rate_that_hides_falls_is_a_problem(rate_hz, burst):
 def test_losing_a_column_for_good_is_a_problem():
     node = fed([*unsequenced(100, 2, 10), (3, Packet([(tick,) for tick in range(100)]))])
     assert "no longer sent" in node.problem[1]
+
+
+@pytest.mark.parametrize(
+    ("period_s", "packet"),
+    [
+        (5, lambda n: Packet([(n, n)])),  # an XBee left at a slow sample rate
+        (1.2, lambda n: Packet([(n, n)], counter=n)),
+        (5, batch),  # its timer runs slow
+        (5, lambda n: batch(0, boot=n)),  # it keeps restarting
+        (0.15, lambda n: batch(n, first=-14 * n)),  # it counts packets, not samples
+    ],
+)
+def test_a_trickle_that_is_never_silent_and_never_enough_is_a_problem(period_s, packet):
+    node = fed((period_s * n, packet(n)) for n in range(round(45 / period_s)))
+    assert node.problem[0] == "lossy"
+
+
+def test_a_node_that_was_away_for_an_hour_is_not_lossy():
+    node = fed((0.15 * n + 3600 * (n >= 60), batch(n, boot=n // 60)) for n in range(95))
+    assert node.problem is None

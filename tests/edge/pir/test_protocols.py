@@ -150,6 +150,16 @@ def test_any_contents_under_a_good_checksum_are_survived(wire, body):
     assert all(len(sample) in (1, 2) for sample in found)
 
 
+@seeded
+@given(st.sampled_from([b"", b"\1", b"\2"]), st.binary(max_size=20))
+def test_any_batch_is_dropped_or_read_whole(sensors, rest):
+    payload = b"\xe1" + sensors + rest
+    packet = decode_batch(payload)
+    assert packet is None or payload == encode_batch(
+        packet.samples, packet.counter, packet.boot, packet.rate_hz
+    )
+
+
 @pytest.mark.parametrize("wire", ["ascii", "xbee", "znp"])
 def test_memory_is_bounded_whatever_arrives(wire):
     rng, reader = random.Random(0), decoder(wire)

@@ -29,6 +29,7 @@ def test_version_1_opens_and_is_what_we_write(tmp_path):
     assert (stretch.counts.tolist(), stretch.simulated) == (COUNTS, True)
     write_recording(tmp_path / "a.csv", stretch.counts, simulated=True)
     assert (tmp_path / "a.csv").read_text() == VERSION_1.read_text()
+    assert (tmp_path / "a.csv").stat().st_mode & 0o777 == 0o644
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ def test_version_1_opens_and_is_what_we_write(tmp_path):
         ",links,rechts\n0,512,498\n1,513,496\n2,515,1870\n",
         "t_ms,a0,a1\n500,512,498\n510,513,496\n520,515,1.87E+03\n",
         "time,sensor1,sensor2\ns,,\n0,512,498\n0.01,513,496\n0.02,515,1870\n",
+        "Values,\nsensor1,sensor2\n512,498\n513,496\n515,1870\n",
         "512 498\r513 496\r515 1870\r",
     ],
 )

@@ -1,8 +1,15 @@
+import os
+import shutil
+import threading
 from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.faults.box import Box
+from edge.bundle import BUILT_IN_FOLDER
+from edge.config import load_config
 from edge.errors import InputError
+from edge.pir.classifier import Classifier
 from edge.pir.link import Link
 from edge.pir.service import PirService
 from edge.pir.settings import PirSettings
@@ -66,6 +73,64 @@ def test_a_hang_up_closes_the_port_at_once_and_a_second_reader_is_named():
     assert first.poll(1) == []
     assert first.problem
     assert first._port is None
+
+
+def test_bytes_taken_by_a_reader_that_ignores_the_lock_cost_only_a_reopening(monkeypatch):
+    with SimulatedPort() as port:
+        link, read = Link(PirSettings(port=port.path)), os.read
+        link.poll(0)
+        port.write(b"1,2\n")
+        with monkeypatch.context() as thief:  # it gets in between our select and our read
+            thief.setattr(os, "read", lambda *asked: read(*asked)[:0])
+            wait_for(lambda: link.poll(1) or link.problem)
+        assert "multiple access" in link.problem
+        link.poll(2)
+        port.write(b"3,4\n")
+        assert wait_for(lambda: link.poll(3))[0].samples == [(3, 4)]
+        link.close()
+
+
+def test_a_name_that_udev_no_longer_gives_is_answered_with_those_it_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge.pir.link.find_serial_ports", lambda: ["/dev/edgewatch/usb-1-2"])
+    link = Link(PirSettings(port=tmp_path / "by-id"))
+    link.poll(0)
+    assert "serial ports present: /dev/edgewatch/usb-1-2" in link.problem
+
+
+def test_a_file_that_is_no_port_is_not_said_to_be_in_use(tmp_path):
+    (tmp_path / "block").mkdir()
+    link = Link(PirSettings(port=tmp_path / "block"))
+    link.poll(0)
+    assert "Is a directory" in link.problem
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("stuck", [False, True])
+def test_a_dead_or_stuck_reader_starves_its_heartbeat_and_holds_nobody_up(
+    watch, monkeypatch, stuck
+):
+    failed, freed = threading.Event(), threading.Event()
+
+    def fail(*_):
+        failed.set()
+        return {"walk": 1.0} if stuck and freed.wait(60) else 1 / 0
+
+    monkeypatch.setattr(Classifier, "scores", fail)
+    with SimulatedPort() as port:
+        service, _ = watch(port.path)
+        port.play_in_background(simulated_walk(60), speed=15)
+        wait_for(failed.is_set)
+        monkeypatch.setattr(service.heartbeat, "_limit_s", 0.2)
+        assert service.health()["nodes"] and service.traces()
+        wait_for(lambda: service.heartbeat.stalled)
+        assert service._thread.is_alive() == stuck
+        freed.set()
+
+
+def test_a_models_folder_is_found_beside_the_configuration(tmp_path):
+    shutil.copytree(BUILT_IN_FOLDER / "pir", tmp_path / "bath" / "bundle")
+    box = Box(tmp_path, "mqtt://127.0.0.1", pir={"port": "unused", "model": "bath/bundle"})
+    assert "fall" in Classifier(load_config(box.config).pir.model).classes
 
 
 def test_the_wrong_protocol_is_named():

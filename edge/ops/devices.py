@@ -1,28 +1,15 @@
-"""Lists the cameras and serial ports of this box, without opening any."""
+"""Finds the cameras and serial ports of this box, without opening any."""
 
 import re
 from pathlib import Path
 
 from edge.inference.machine import ROOT, read_system_file
-from edge.ops.doctor.results import Results, ok
 
 _SERIAL_NODES = ("ttyUSB*", "ttyACM*", "ttyAMA*", "ttyTHS*")
 _PI_SENSOR = re.compile(r"(imx|ov|arducam)\w+")
 
 
-def list_devices(root: Path = ROOT) -> Results:
-    cameras, ports = find_cameras(root), find_serial_ports(root)
-    for source, name in cameras.items():
-        yield ok(f'camera {name}: source = "{source}"')
-    for port in ports:
-        yield ok(f'serial port: port = "{port}"')
-    if missing := [
-        kind for kind, found in (("camera", cameras), ("serial port", ports)) if not found
-    ]:
-        yield ok(f"no {' and no '.join(missing)} is plugged in")
-
-
-def find_cameras(root: Path) -> dict[str, str]:
+def find_cameras(root: Path = ROOT) -> dict[str, str]:
     """Each camera's `source` and name. Most video nodes of a board are codecs, not cameras."""
     nodes = sorted(root.glob("sys/class/video4linux/*"))
     names = {node: read_system_file(node / "name") for node in nodes}
@@ -38,7 +25,7 @@ def find_cameras(root: Path) -> dict[str, str]:
     return cameras
 
 
-def find_serial_ports(root: Path) -> list[str]:
+def find_serial_ports(root: Path = ROOT) -> list[str]:
     nodes = (node for pattern in _SERIAL_NODES for node in sorted(root.glob(f"dev/{pattern}")))
     return [_lasting_name(root, node) for node in nodes]
 
