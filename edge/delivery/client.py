@@ -51,7 +51,8 @@ class Connection(Client):
         decrypted = isinstance(stream, ssl.SSLSocket) and stream.pending()
         poll.poll(0 if decrypted else 1000 * timeout)
         self.loop_read()
-        self.loop_misc()
+        if self.answer is not None:  # or a slow login would end like a refused one
+            self.loop_misc()
         return self.socket() is not None
 
     def close(self) -> None:

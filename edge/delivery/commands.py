@@ -74,7 +74,7 @@ def parse_command(payload: Any) -> Command:
         return COMMANDS[name].model_validate(payload | {"command": name})
     except ValidationError as error:
         mistakes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        raise InputError("; ".join(mistakes)) from error
+        raise InputError("; ".join(mistakes).replace("Value error, ", "")) from error
 
 
 def refusal(error: object) -> dict[str, Any]:

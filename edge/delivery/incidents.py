@@ -178,9 +178,8 @@ class Incidents:
         if evidence.finding == old:
             return
         if finding.state == "start" and incident.type in PERSON_DOWN:
-            incident.acknowledged_by = (
-                None  # its sensor has lost the thread: this may be a new fall
-            )
+            # Its sensor has lost the thread: this may be a new fall.
+            incident.acknowledged_by = None
         if incident.announced and (finding.state == "start" or finding.severity != old.severity):
             self._schedule(incident, finding.at)
         self._update(incident, "changed", finding.at)

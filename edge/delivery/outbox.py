@@ -50,6 +50,7 @@ class Outbox:
         self._loaded = self._closed = False
         self._writing_since: float | None = None
         self._error: str | None = None
+        self._unsound: str | None = None  # what is wrong with a file that is yet to be set aside
         self.shed = 0
         self.damage: str | None = None  # what became of the last damaged file
         try:
@@ -162,15 +163,13 @@ class Outbox:
 
     def _load(self) -> None:
         rows: dict[str, dict[Any, bytes]] = {"events": {}, "incidents": {}}
-        damage = None
         try:
             self._database.read_into(rows)
         except DamagedError as error:
-            damage = error
+            self._unsound = str(error)
         with self._changed:
             self._adopt(rows)
-        if damage:
-            self._set_aside(damage)
+        self._set_aside_if_unsound()
 
     def _adopt(self, rows: dict[str, dict[Any, bytes]]) -> None:
         events = sorted(rows["events"].items())
@@ -189,10 +188,12 @@ class Outbox:
         self._found += map(json.loads, rows["incidents"].values())
         self._loaded = True
 
-    def _set_aside(self, error: DamagedError) -> None:
-        aside = self._database.set_aside()
-        self.damage = f"the outbox was damaged ({error}) and is kept as {aside}"
-        log.error("%s", self.damage)
+    def _set_aside_if_unsound(self) -> None:
+        if self._unsound is not None and self._database.path.exists():
+            aside = self._database.set_aside()
+            self.damage = f"the outbox was damaged ({self._unsound}) and is kept as {aside}"
+            log.error("%s", self.damage)
+        self._unsound = None
 
     def _mirror(self) -> None:
         while True:
@@ -217,12 +218,13 @@ class Outbox:
                 self._load()
             self._write()
         except DamagedError as error:
-            self._set_aside(error)
+            self._unsound = str(error)
             self._write()
         finally:
             self._writing_since = None
 
     def _write(self) -> None:
+        self._set_aside_if_unsound()
         if blank := not self._database.path.exists():
             self._database.create()
         with self._changed:

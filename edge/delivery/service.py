@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from edge.delivery.clock import Clock
 from edge.delivery.commands import CommandInbox, refusal
 from edge.delivery.desk import Desk
 from edge.delivery.identity import FolderLock, box_id
+from edge.delivery.incident import DRILL
 from edge.delivery.ledger import Ledger
 from edge.delivery.link import Link
 from edge.delivery.outbox import FILE_NAME, Outbox
@@ -104,7 +106,7 @@ class Delivery:
         """The open conditions of rules and sensors; drills and our own faults are not theirs."""
         with self._ledger.reading() as incidents:
             found = incidents.open_findings()
-        return [(o, f) for o, f in found if o.kind != "system" or o.source not in (SOURCE, "drill")]
+        return [(o, f) for o, f in found if o.kind != "system" or o.source not in (SOURCE, DRILL)]
 
     def command(self, payload: Any, by: str) -> dict[str, Any]:
         return self._desk.obey(payload, by)
@@ -168,11 +170,17 @@ class Delivery:
             return refusal(f"the command failed: {error!r}")
 
     def _tick(self, now: float) -> None:
-        origin = Origin(self._device, SOURCE, "system")
+        ours = Origin(self._device, SOURCE, "system")
         with self._ledger.changing() as incidents:
             incidents.restore(self._outbox.take_found_incidents(), now)
+            # A fault that was raised under an earlier name of this box must end too.
+            holders = {
+                finding.key: origin
+                for origin, finding in incidents.open_findings()
+                if replace(origin, room=ours.room) == ours
+            }
             for key, reason in self._faults(now).items():
-                detail = {"reason": reason or "back to normal"}
+                origin, detail = holders.get(key, ours), {"reason": reason or "back to normal"}
                 state: Any = "start" if reason else "end"
                 incidents.report(origin, Finding("fault", state, now, key, "warning", 1, detail))
             incidents.tick(now)

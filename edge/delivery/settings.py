@@ -1,5 +1,6 @@
 """The `[mqtt]` and `[alarms]` tables."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 from edge.settings import ConfigPath, Settings
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_HOST = re.compile(r"[\w.:%-]+")
 
 
 class Broker(NamedTuple):
@@ -36,7 +38,7 @@ def parse_broker(url: str) -> Broker:
         host.encode("idna")
     except ValueError:
         host = ""
-    if scheme not in _DEFAULT_PORTS or not host or " " in host or parts.path.strip("/"):
+    if scheme not in _DEFAULT_PORTS or not _HOST.fullmatch(host) or parts.path.strip("/"):
         raise ValueError("expected mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS")
     port = port or _DEFAULT_PORTS[scheme]
     return Broker(host, port, scheme == "mqtts", unquote(username), unquote(password))

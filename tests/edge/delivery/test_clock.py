@@ -1,11 +1,14 @@
+import os
 import time
 
 import pytest
 
 from edge.delivery import clock
+from edge.delivery.outbox import FILE_NAME
 from edge.delivery.settings import AlarmSettings
 from tests.support.common import wait_for
 from tests.support.delivery import raise_fall, running
+from tests.support.mosquitto import free_port
 
 TODAY = 1_800_000_000
 
@@ -70,3 +73,21 @@ def test_events_of_1970_say_so_and_a_leap_of_decades_hurries_nothing(tmp_path, b
     start, end = subscriber.events()
     assert start["time"] < "1980" < end["time"]
     assert not start["time_trusted"] and not end["time_trusted"]
+
+
+def test_a_clock_that_resumes_earlier_after_a_power_cut_keeps_the_order_and_says_so(
+    tmp_path, broker, monkeypatch
+):
+    monkeypatch.setattr(clock, "is_synchronised", lambda: False)
+    monkeypatch.setattr(clock, "keeps_time_while_off", lambda: True)
+    subscriber, real_time = broker.subscribe(), time.time
+    with monkeypatch.context() as before_the_cut:
+        before_the_cut.setattr(time, "time", lambda: real_time() + 3600)
+        with running(tmp_path, f"mqtt://127.0.0.1:{free_port()}") as box:
+            raise_fall(box)
+        os.utime(tmp_path / FILE_NAME, (time.time(), time.time()))
+    with running(tmp_path, broker.url):
+        wait_for(lambda: subscriber.events(cause="resumed"))
+    start, resumed = subscriber.events()
+    assert start["time"] > resumed["time"]
+    assert (start["time_trusted"], resumed["time_trusted"]) == (True, False)

@@ -1,9 +1,12 @@
 """URLs, passwords, certificates, and the sample ACL."""
 
+import socket
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from edge.delivery.client import BrokerError, connect
@@ -72,6 +75,15 @@ def test_urls_as_people_type_them(url, expected):
     assert parse_broker(url) == expected
 
 
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.text("a1.:/@#?[]% \0é"), st.text("a:/@#?[]é", min_size=1))
+def test_any_url_gives_a_usable_address_or_a_message(rest, password):
+    assert parse_broker(f"mqtt://box:{password}@host") == ("host", 1883, False, "box", password)
+    with suppress(ValueError):
+        broker = parse_broker(f"mqtt://{rest}")
+        assert broker.host.isprintable() and 0 < broker.port < 65536
+
+
 @pytest.mark.parametrize(
     "table, cause",
     [
@@ -79,6 +91,7 @@ def test_urls_as_people_type_them(url, expected):
         ({"url": "http://host"}, "expected mqtt://"),
         ({"url": "mqtt://host:99999"}, "expected mqtt://"),
         ({"url": "mqtt://a..b"}, "expected mqtt://"),
+        ({"url": "mqtt://host,other"}, "expected mqtt://"),
         ({"password": "x"}, "needs a username"),
         ({"url": "mqtt://a:b@host", "password": "x"}, "password once"),
         ({"ca_file": __file__}, "mqtts://"),
@@ -135,6 +148,14 @@ def test_a_bad_certificate_is_named(tmp_path, pem, theirs, ours, change, cause):
 def test_a_plain_url_for_a_tls_port_is_named(tmp_path, pem):
     with tls_broker(tmp_path, pem, "good") as broker, pytest.raises(BrokerError, match="mqtts://"):
         connect(MqttSettings(url=f"mqtt://127.0.0.1:{broker.port}"))
+
+
+def test_a_broker_that_never_answers_is_not_said_to_have_hung_up(monkeypatch):
+    monkeypatch.setattr("edge.delivery.client.CONNECT_TIMEOUT_S", 2.1)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        url = f"mqtt://127.0.0.1:{frozen.getsockname()[1]}"
+        with pytest.raises(BrokerError, match="did not answer"):
+            connect(MqttSettings(url=url, protocol="5", keepalive_s=2))
 
 
 def test_the_sample_acl_lets_only_carers_command(tmp_path):

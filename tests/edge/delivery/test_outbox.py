@@ -84,6 +84,18 @@ def test_a_damaged_file_is_set_aside_and_what_is_readable_is_saved(tmp_path):
     assert numbers(reopened(outbox, tmp_path)) == sorted(numbers(outbox))
 
 
+def test_damage_found_on_a_read_only_disk_is_set_aside_once_it_can_be(tmp_path, monkeypatch):
+    path = saved(tmp_path, 3)
+    path.write_bytes(path.read_bytes().replace(b'"n":1', b'"n":7'))
+    monkeypatch.setattr(module, "DISK_RETRY_S", 0.02)
+    with monkeypatch.context() as read_only:
+        read_only.setattr(Database, "set_aside", lambda _: (tmp_path / "absent" / "x").touch())
+        outbox = Outbox(tmp_path, 100)
+        assert numbers(outbox) == [0, 2]
+    assert "damaged-1" in wait_for(lambda: outbox.damage)
+    assert numbers(reopened(outbox, tmp_path)) == [0, 2]
+
+
 def test_a_file_cut_to_nothing_is_damage_too(tmp_path):
     saved(tmp_path, 3).write_bytes(b"")
     with closing(Outbox(tmp_path, 100)) as outbox:

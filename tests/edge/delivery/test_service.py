@@ -223,6 +223,15 @@ def test_two_boxes_with_one_name_are_noticed_and_both_heard(tmp_path, broker):
     assert "also named 'box'" in subscriber.events()[0]["reason"]
 
 
+def test_renaming_a_namesake_ends_its_fault(tmp_path, broker):
+    subscriber = broker.subscribe()
+    with running(tmp_path / "a", broker.url), running(tmp_path / "b", broker.url) as twin:
+        wait_for(lambda: subscriber.events(type="fault") and twin.health()["incidents"])
+    with running(tmp_path / "b", broker.url, device="renamed") as renamed:
+        wait_for(lambda: subscriber.events(device="renamed", type="fault", state="end"))
+        assert not renamed.health()["incidents"]
+
+
 def test_a_second_service_in_one_folder_is_refused(tmp_path, broker):
     with (
         running(tmp_path, broker.url),
