@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from edge.delivery.client import CONNECT_TIMEOUT_S, BrokerError, connect
 from edge.delivery.incident import is_alarm
@@ -22,7 +22,7 @@ class _Part(BaseModel):
 
 
 class _Camera(_Part):
-    fps: float | None = None
+    fps: FiniteFloat | None = None
 
 
 class _Incident(BaseModel):

@@ -62,9 +62,14 @@ def _parts(health: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     for name, camera in health["cameras"].items():
         work = f"{camera['fps'] or 0:.1f} FPS, {camera['model']} on {camera['backend'] or '-'}"
         yield f"camera {name}", camera["state"], camera["problem"] or work
-    if pir := health.get("pir"):
-        yield "pir", pir["state"], pir["problem"] or ", ".join(pir["nodes"])
-    if health.get("reload_problem"):
+    for name, node in health["pir"].get("nodes", {}).items():
+        seen = f"{node['rate_hz']:.0f} Hz, {'movement' if node['presence'] else 'no movement'}"
+        seen += ", cannot recognise a fall" * (not node["sees_falls"])
+        news = node["problem"] or (seen if node["state"] == "ok" else "no samples yet")
+        yield name if name == "pir" else f"pir {name}", node["state"], news
+    if throttled := health["board"].get("throttled"):
+        yield "board", "slowed", ", ".join(throttled)
+    if health["reload_problem"]:
         yield "configuration", "not reloaded", health["reload_problem"]
     for name in health["stalled"]:
         yield name, "stalled", "the watchdog will restart the service"

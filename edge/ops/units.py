@@ -45,7 +45,8 @@ def service_unit(command: Path, state_dir: Path) -> str:
         if needed.isdisjoint(folder.parents)
     ]
     if state_dir != DEFAULT_STATE_DIR:
-        openings.append(f"ReadWritePaths={_word(state_dir)}\n")
+        # Without the dash, a disk that is missing at boot would keep the service from starting.
+        openings.append(f"ReadWritePaths=-{_word(state_dir)}\n")
     return (
         shipped(UNIT)
         .replace("/usr/bin/env edgewatch", _word(command))

@@ -23,8 +23,11 @@ def check_service(box: Box) -> Results:
         yield fail(f"stalled: {', '.join(stalled)}", fix)
     if problem := box.health["reload_problem"]:
         yield warn(f"its last reload failed: {problem}", "Mend that, and reload it again.")
-    if problem := box.health["outbox"]["problem"]:
-        yield fail(problem, "Free some space, or replace the disk.")
+    for incident in box.health["incidents"]:
+        # The faults of cameras and PIR nodes belong to their own checks.
+        if incident["type"] == "fault" and incident["evidence"][0]["kind"] == "system":
+            resolve = f"sudo edgewatch ack --resolve {incident['incident']}"
+            yield fail(incident["reason"], f"Mend that. If the fault stays open, run `{resolve}`.")
     yield ok(f"version {box.health['version']} is running")
 
 

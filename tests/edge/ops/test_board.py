@@ -1,5 +1,10 @@
-import pytest
+from types import SimpleNamespace
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edge.ops import board
 from edge.ops.board import read_board
 from tests.support.system_files import lay_out
 
@@ -62,3 +67,24 @@ def test_a_pi_5_is_asked_through_vcgencmd(tmp_path):
     """
     (lay_out(tmp_path, {"vcgencmd": script}) / "vcgencmd").chmod(0o755)
     assert read_board(tmp_path) == {"throttled": ["soft temperature limit"], "power_w": 1.8}
+
+
+def test_an_open_page_does_not_start_a_program_each_second(monkeypatch):
+    asked = []
+    monkeypatch.setattr(board, "_vcgencmd", lambda question: asked.append(question) or "")
+    for second in range(-30, 0):
+        monkeypatch.setattr(board, "time", SimpleNamespace(monotonic=lambda now=second: now))
+        board.recent_board()
+    assert asked.count("pmic_read_adc") == 3
+
+
+def test_any_answer_of_vcgencmd_gives_readings_or_none(tmp_path, monkeypatch):
+    pieces = ["throttled=0x", "X_A current(1)=", "X_V volt(2)=", "0.5", "5", "f", "-", ".", "\n"]
+
+    @settings(derandomize=True, deadline=None, database=None, max_examples=100)
+    @given(st.lists(st.sampled_from(pieces), max_size=8).map("".join))
+    def check(answer):
+        monkeypatch.setattr(board, "_vcgencmd", lambda _: answer)
+        assert read_board(tmp_path).get("power_w", 1) > 0
+
+    check()

@@ -11,8 +11,10 @@ import pytest
 from benchmarks.faults.box import Box
 from edge.cli import main
 from edge.inference import tuning
+from edge.ops import devices
 from edge.ops.doctor import broker as broker_checks
-from edge.ops.doctor import devices, models, sensors, software, system
+from edge.ops.doctor import models, sensors, software, system
+from edge.ops.status_text import describe_box
 from edge.pir.simulator.radio import SimulatedPort
 from tests.support.bundles import blob_bundle
 from tests.support.certificates import self_signed
@@ -151,14 +153,19 @@ def test_a_drill_without_the_service_is_marked_and_ends(doctor, broker):
 def test_a_running_service_is_asked_and_left_undisturbed(box, doctor, broker, monkeypatch):
     monkeypatch.setattr(broker_checks, "PATIENCE_S", 30)
     heard = broker.subscribe()
+    box.state_dir.mkdir()
+    (box.state_dir / "outbox.sqlite").write_bytes(b"noise" * 999)
     with SimulatedPort() as port:
         box.configure(pir={"port": port.path})
         port.play_in_background(simulated_empty_room(120))
         with box:
             wait_for(lambda: heard.texts("status") and box.health()["pir"]["state"] == "ok", 60)
-            results = doctor("--only", "pir", "broker", "service", "--drill")
+            results = doctor("--only", "pir", "broker", "service", "--drill", status=1)
+            assert "damaged-1" in said(results, "fail", "service")
             assert "2 sensors" in said(results, "ok", "pir")
-            assert [each["drill"] for each in box.health()["incidents"]] == [True]
+            assert [each["drill"] for each in box.health()["incidents"]] == [True, False]
+            shown = describe_box(box.health() | {"board": {"throttled": ["under-voltage"]}})
+            assert "Hz, no movement" in shown and "under-voltage" in shown
             assert heard.texts("status") == ["online"]
 
 
@@ -180,11 +187,13 @@ def test_speed_is_judged_by_what_a_fall_needs(fps, status):
     assert models.judge_speed(fps).status == status
 
 
-def test_on_a_jetson_pips_opencv_is_a_failure(monkeypatch):
+def test_on_a_jetson_pips_opencv_and_numpy_2_are_failures(monkeypatch):
     monkeypatch.setattr(software, "is_jetson", lambda: True)
     monkeypatch.setattr(software, "JETSON_FIXES", {"absent_tensorrt": "install it"})
+    monkeypatch.setattr(np, "__version__", "2.0.0")
     failures = [result.message for result in software.check_software() if result.status == "fail"]
     assert "pip's OpenCV hides JetPack's" in failures
+    assert "JetPack's modules are built for numpy 1" in failures
     assert any("absent_tensorrt cannot be imported" in failure for failure in failures)
 
 

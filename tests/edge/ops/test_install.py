@@ -74,7 +74,7 @@ def test_the_user_joins_the_device_groups_and_owns_the_state(root, install):
     }
     assert (root / "srv/watch").stat().st_uid == int(user[2])
     assert ((root / CONFIG).stat().st_uid, (root / CONFIG).stat().st_gid) == (0, int(user[3]))
-    assert settings_of((root / UNIT).read_text())["ReadWritePaths"] == "/srv/watch"
+    assert settings_of((root / UNIT).read_text())["ReadWritePaths"] == "-/srv/watch"
 
 
 @needs_systemd
@@ -145,6 +145,7 @@ def test_a_path_cannot_break_out_of_its_line(root, install, command):
 
 @needs_systemd
 def test_systemd_accepts_the_shipped_and_the_installed_unit(root, install):
+    write_config(root, 'state_dir = "/mnt/usb disk/state"\n')
     install()
     for unit in (ROOT / "systemd/edgewatch.service", root / UNIT):
         done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)

@@ -1,11 +1,16 @@
 """`edgewatch status` and `edgewatch ack`."""
 
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.delivery_speed import fleet
 from edge.cli import main
 from edge.ops import fleet as fleet_module
 from edge.ops.control import ControlServer
+from edge.ops.status_text import describe_fleet
 from tests.support.common import json_lines, wait_for
 from tests.support.delivery import raise_fall, running
 from tests.support.mosquitto import Mosquitto, free_port
@@ -92,3 +97,24 @@ def test_what_a_box_says_cannot_break_the_view_or_drive_the_terminal(say, tmp_pa
         shown = say("status", url, "--password-file", tmp_path / "secret")
         assert "password" in say("status", url, status=1)
     assert "a/b" in shown and "unreadable" in shown and "\x1b" not in shown and r"\x1b[2J" in shown
+
+
+TEXT = st.text("a\n\x1b\u202e病", max_size=3)
+ANY = st.none() | st.floats() | st.just([]) | TEXT
+INCIDENT = st.fixed_dictionaries(
+    dict.fromkeys(["incident", "severity", "room", "source", "reason"], TEXT)
+    | {"type": st.just("fault") | TEXT, "acknowledged": st.booleans()}
+)
+PART = st.dictionaries(st.sampled_from(["problem", "fps"]), ANY)
+HEALTH = st.fixed_dictionaries(
+    {"incidents": st.lists(INCIDENT, max_size=2)},
+    optional={"version": ANY, "stalled": ANY, "mqtt": PART, "cameras": st.dictionaries(TEXT, PART)},
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(TEXT, st.binary() | HEALTH.map(lambda health: json.dumps(health).encode()))
+def test_any_health_is_one_printable_row_and_strict_json(device, health):
+    box = fleet_module._summarise(device, {"status": b"online", "health": health})
+    _header, row, _blank, _totals = describe_fleet([box]).split("\n")
+    assert row.isprintable() and json.dumps(box, allow_nan=False)

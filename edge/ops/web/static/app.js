@@ -11,7 +11,8 @@ let health = null;
 function verdict() {
   const alarm = byUrgency(health.incidents).find(isAlarm);
   if (alarm) return [`${title(alarm)} · ${alarm.room}`, alarm.severity];
-  if (!health.mqtt.connected || health.mqtt.problem) return ["Alarms cannot be sent", "critical"];
+  const refused = health.mqtt.problem && health.outbox.queued; // other topics matter less
+  if (!health.mqtt.connected || refused) return ["Alarms cannot be sent", "critical"];
   if (!health.ok) return ["Needs attention", "warning"];
   if (health.pauses.length) return ["Paused", "warning"];
   const sensors = Object.values(health.cameras).concat(Object.values(health.pir.nodes ?? {}));

@@ -89,12 +89,22 @@ def test_a_carer_sees_a_fall_answers_it_and_draws_a_zone(page, box, broker):
     page.get_by_role("button", name="Resume").tap()
     wait_for(lambda: not box.health()["pauses"])
 
+    check_that_a_denied_topic_is_told_from_denied_alarms(page, box.health())
     check_that_a_hidden_tab_stops_asking(page, addresses)
 
     box.process.kill()
     page.locator("#verdict", has_text="No connection").wait_for()
     assert not errors
     assert all(address.startswith(box.url) for address in addresses)
+
+
+def check_that_a_denied_topic_is_told_from_denied_alarms(page, health):
+    health |= {"incidents": [], "ok": False, "mqtt": health["mqtt"] | {"problem": "denied"}}
+    page.route("**/api/health", lambda route: route.fulfill(json=health))
+    for queued, verdict in ((0, "Needs attention"), (1, "Alarms cannot be sent")):
+        health["outbox"]["queued"] = queued
+        page.locator("#verdict", has_text=verdict).wait_for()
+    page.unroute("**/api/health")
 
 
 def check_that_a_hidden_tab_stops_asking(page, addresses):

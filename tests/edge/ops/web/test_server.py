@@ -7,11 +7,14 @@ import socket
 import ssl
 import unicodedata
 from contextlib import ExitStack
+from email.message import Message
 from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from edge.errors import InputError
@@ -165,6 +168,21 @@ def test_a_password_guards_every_address(serve, service):
     own = {"Host": "ward-7.local:8470", "Origin": "http://ward-7.local:8470"}
     assert fetch(web, "/api/command", ACK, JSON | own | login(decomposed)).status == 200
     assert service.calls == [(json.loads(ACK), "page 127.0.0.1")]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(
+    st.dictionaries(
+        st.sampled_from(["Host", "Origin", "Sec-Fetch-Site", "Authorization"]),
+        st.lists(st.sampled_from([*"[]:/@=é ", "Basic ", "Og==", "localhost"])).map("".join),
+    )
+)
+def test_any_headers_without_the_password_are_refused(fields):
+    headers = Message()
+    for name, value in fields.items():
+        headers[name] = value
+    with pytest.raises((guard.Refusal, ValueError)):  # the server answers the second with 400
+        guard.Guard(PASSWORD).admit("GET", "/api/health", headers, "127.0.0.1")
 
 
 def test_guessing_locks_out_for_a_while(serve, monkeypatch):
