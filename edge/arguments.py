@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 
 
@@ -15,3 +16,11 @@ def between(kind: type, low: float, high: float = math.inf) -> Callable[[str], f
         return value
 
     return number
+
+
+def height_by_width(text: str) -> tuple[int, int]:
+    """From "384x640", or "640" for a square."""
+    match = re.fullmatch(r"([1-9]\d*)(?:\s*[xX*,\u00d7]\s*([1-9]\d*))?", text.strip())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected HEIGHTxWIDTH, such as 384x640, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import re
 from pathlib import Path
 
 from calibration import arguments as calibration_arguments
+from edge.arguments import height_by_width
 from edge.errors import InputError
 
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="folder to write")
     parser.add_argument(
         "--imgsz",
-        type=_size,
+        type=height_by_width,
         metavar="HxW",
         help="input size, such as 384x640 for 16:9 cameras (default: the size it was trained at)",
     )
@@ -57,13 +57,6 @@ def run(args: argparse.Namespace) -> int:
         if not args.calib:
             print("It has float graphs only. For INT8, give --calib with images from the site.")
     return 0
-
-
-def _size(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([1-9]\d*)(?:\s*[xX*,\u00d7]\s*([1-9]\d*))?", text.strip())
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected HEIGHTxWIDTH, such as 384x640, not {text!r}")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def _names(text: str) -> list[str]:

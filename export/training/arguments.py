@@ -6,7 +6,7 @@ from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from edge.arguments import between
+from edge.arguments import between, height_by_width
 from export.training.recipes import SUMMARIES, Recipe
 
 STRIDE, MAX_SIDE = 32, 2048
@@ -75,11 +75,9 @@ def _add_setting(parser: argparse.ArgumentParser, setting: Field, default: Any) 
 
 
 def _size(text: str) -> tuple[int, int]:
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(
-        side.isdecimal() and int(side) in range(2 * STRIDE, MAX_SIDE + 1, STRIDE) for side in sides
-    ):
+    size = height_by_width(text)
+    if not all(side in range(2 * STRIDE, MAX_SIDE + 1, STRIDE) for side in size):
         raise argparse.ArgumentTypeError(
             f"expected multiples of {STRIDE} from {2 * STRIDE} to {MAX_SIDE}, such as 384x640"
         )
-    return int(sides[0]), int(sides[-1])
+    return size
