@@ -105,6 +105,14 @@ def test_a_file_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     assert done.stdout.startswith(r"\u6d74\u5ba4.csv at")
 
 
+def test_a_password_stays_out_of_events_and_file_names(cli, tmp_path, model, monkeypatch):
+    monkeypatch.setattr("edge.replayers.read_frames", lambda *_: read_frames("fall.mp4"))
+    words = "--rule", "fall", "--model", model, "--annotate", "out"
+    (event,), _ = cli("rtsp://me:secret@camera", *words)
+    (film,) = (tmp_path / "out").iterdir()
+    assert "secret" not in f"{event} {film.name}"
+
+
 def test_one_bad_file_does_not_cost_the_others(tmp_path, model):
     video = write_video(tmp_path / "fall.mp4", blob_frames())
     assert len(replay(model, tmp_path / "absent.mp4", video, status=2)) == 1
