@@ -2,15 +2,16 @@
 
 import argparse
 import json
-import math
 from pathlib import Path
 
+from edge.arguments import between
 from edge.commands import detect
 from edge.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     detect.add_arguments(parser)
+    count, amount = between(int, 1), between(float, 0.001, 1_000_000)
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--frames", type=count, help="default: the source once, for up to 30 s")
     length.add_argument("--seconds", type=amount, help="600 shows whether the box overheats")
@@ -19,17 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--camera-fps", type=amount, default=10, help="the rate to count cameras at; default: 10"
     )
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="also draw the figures")
-
-
-def amount(text: str) -> float:
-    if not 0.001 <= (value := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text}")
-    return value
-
-
-def count(text: str) -> int:
-    amount(text)
-    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -76,7 +76,7 @@ class Recorder:
         while not self._stopping.wait(0.2):
             try:
                 self._jobs.run(blocking=False)
-            except OSError as error:
+            except Exception as error:  # a full disk, or the encoder: later alarms may fare better
                 log.warning("cannot keep a picture of an alarm: %s", error)
 
     def _write_snapshot(self, name: str, jpeg: np.ndarray) -> None:

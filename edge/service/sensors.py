@@ -79,7 +79,7 @@ class Sensors:
         for model in self._models.values():
             model.start(self._on_model_ready)
         for camera in self.cameras.values():
-            camera.capture.start()
+            camera.capture.start(paused=True)
         if self.pir:
             self.pir.start()
 

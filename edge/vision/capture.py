@@ -38,7 +38,7 @@ class Glimpse(NamedTuple):
 class Capture:
     """Calls `on_glimpse` with each fresh picture, and reopens the source whenever it fails.
 
-    A file plays once, at its own rate, from the moment of `play`.
+    A file plays once, at its own rate.
     """
 
     def __init__(
@@ -56,7 +56,10 @@ class Capture:
         self._decoder: DecoderHandle | None = None
         self._restarted_from: tuple[int, ...] | None = None  # the shape before the last restart
 
-    def start(self) -> None:
+    def start(self, *, paused: bool = False) -> None:
+        """If `paused`, a file waits for `play`."""
+        if not paused:
+            self.play()
         threading.Thread(target=self._run, name=self.heartbeat.name, daemon=True).start()
 
     def play(self) -> None:

@@ -122,9 +122,12 @@ def _open_gstreamer(address: Address) -> cv2.VideoCapture:
     """Run the pipeline in gst-launch, because pip's OpenCV is built without GStreamer."""
     if not shutil.which("gst-launch-1.0"):
         raise InputError("gst-launch-1.0 is missing: sudo apt install gstreamer1.0-tools")
+    try:
+        words = shlex.split(address.location)
+    except ValueError as error:
+        raise InputError(f"cannot read the pipeline {address}: {error}") from error
     ours, theirs = os.pipe()
-    sink = f"! videoconvert ! video/x-raw,format=I420 ! y4menc ! fdsink fd={theirs}"
-    words = shlex.split(f"{address.location} {sink}")
+    words += f"! videoconvert ! video/x-raw,format=I420 ! y4menc ! fdsink fd={theirs}".split()
     subprocess.Popen(["gst-launch-1.0", "--quiet", "--", *words], pass_fds=[theirs])
     os.close(theirs)
     return cv2.VideoCapture(f"pipe:{ours}", cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])

@@ -1,11 +1,13 @@
 """Live sources, against real servers."""
 
 import base64
+import itertools
 import logging
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,6 +18,7 @@ from benchmarks.faults.broker import free_port
 from benchmarks.faults.cameras import FPS, RtspCameras, encode
 from edge.errors import InputError
 from edge.vision import capture as capture_module
+from edge.vision import capture_process
 from edge.vision.address import parse_address
 from edge.vision.capture import Capture
 from edge.vision.sources import read_frames
@@ -121,6 +124,15 @@ def test_a_slow_reader_of_rtsp_gets_the_newest_frame(tmp_path):
     assert after.index - before.index > FPS
 
 
+def test_rtsp_that_decodes_too_slowly_starts_afresh_rather_than_fall_behind(monkeypatch):
+    clock = itertools.count(step=0.2)
+    monkeypatch.setattr(capture_process, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    address = parse_address("rtsp://127.0.0.1/hall")
+    assert len(list(capture_process._arrivals(np.arange(1000) * 0.2, address))) == 1000
+    with pytest.raises(InputError, match="4 s behind"):
+        list(capture_process._arrivals(np.arange(50) * 0.1, address))
+
+
 def test_a_camera_that_hangs_inside_open_is_given_up_and_opened_again(tmp_path, monkeypatch):
     with RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server:
         server.hang()
@@ -153,6 +165,9 @@ def test_a_gstreamer_pipeline_is_a_camera():
     assert image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=8)
 
 
-def test_a_broken_pipeline_says_why():
-    with pytest.raises(InputError, match="nosuchsrc"):
-        next(read_frames("gst:nosuchsrc"))
+@pytest.mark.parametrize(
+    ("pipeline", "cause"), [("nosuchsrc", "no element"), ("v4l2src device='", "closing quotation")]
+)
+def test_a_broken_pipeline_says_why(pipeline, cause):
+    with pytest.raises(InputError, match=cause):
+        next(read_frames(f"gst:{pipeline}"))
