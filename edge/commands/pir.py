@@ -52,13 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--recording", type=Path, metavar="CSV", help="play this instead of a script")
     add("--seconds", type=_seconds, default=600, help="the script's length; default: 600")
     add("--nodes", type=between(int, 1, 256), default=1, help="with the addresses 0001 and up")
-    add(
-        "--loss",
-        type=between(float, 0, 1),
-        default=0,
-        metavar="SHARE",
-        help="of packets, such as 0.05",
-    )
+    add("--loss", type=between(float, 0, 1), default=0, help="the share of packets, such as 0.05")
     add("--speed", type=between(float, 0.001), default=1, help="times real time")
     add("--link", type=Path, metavar="PATH", help="also give the port this name")
 

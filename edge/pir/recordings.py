@@ -68,18 +68,16 @@ def read_recording(path: Path) -> list[Stretch]:
         table.names(roles[role][0]) if role in roles else [""] * len(times)
         for role in ("label", "person", "take")
     ]
-    keys = list(zip(*tags, strict=True))
     steps = np.diff(times)
-    breaks = (
-        (steps < 0) | (steps > MAX_BRIDGED_S) | np.array([a != b for a, b in pairwise(keys)], bool)
-    )
+    retagged = np.array([a != b for a, b in pairwise(zip(*tags, strict=True))], bool)
+    breaks = (steps < 0) | (steps > MAX_BRIDGED_S) | retagged
     stretches, shift, end_s = [], -times[0], 0.0
     for first, stop in pairwise([0, *(np.flatnonzero(breaks) + 1), len(times)]):
         if first and steps[first - 1] < 0:  # each take may have its own clock
             shift = end_s - times[first]
         ticks = (times[first:stop] - times[first]) * RATE_HZ
         signal = interpolate(np.arange(round(ticks[-1]) + 1), ticks, counts[:, first:stop])
-        label, person, _ = keys[first]
+        label, person, _ = (column[first] for column in tags)
         stretches.append(Stretch(signal, float(times[first] + shift), label, person, simulated))
         end_s = stretches[-1].start_s + signal.shape[1] / RATE_HZ
     return stretches
@@ -117,10 +115,8 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
 
 
 def _unwrapped(table: Table) -> np.ndarray:
-    cells = [
-        (line, [cell]) for line, row in zip(table.lines, table.rows, strict=True) for cell in row
-    ]
-    series = Table(table.path, "", [], [cell for _, cell in cells], [line for line, _ in cells])
+    lines = [line for line, row in zip(table.lines, table.rows, strict=True) for _ in row]
+    series = Table(table.path, "", [], [(cell,) for row in table.rows for cell in row], lines)
     return _counts(series, 0)[None].astype(np.float32)
 
 

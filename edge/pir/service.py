@@ -14,6 +14,8 @@ from edge.pir.monitor import Monitor
 from edge.pir.settings import PirSettings
 from edge.pir.windows import WINDOW, as_pair
 
+STALLED = "the PIR reader has stopped, so no sample is examined"
+
 
 class PirService:
     """It has no lock: if its thread sticks, those who ask for its health must not stick too."""
@@ -25,7 +27,7 @@ class PirService:
         report: Report,
         cache_dir: Path | None = None,
     ) -> None:
-        self.heartbeat = Heartbeat("pir")
+        self.heartbeat = Heartbeat("pir", limit_s=12)
         self._settings = settings
         self._report = report
         self._link = Link(settings)
@@ -44,6 +46,7 @@ class PirService:
         self._released.append((origin, finding))
 
     def start(self) -> None:
+        self.heartbeat.beat()
         self._thread.start()
 
     def stop(self) -> None:
@@ -53,6 +56,9 @@ class PirService:
 
     def health(self) -> dict[str, Any]:
         nodes = self._monitor.health()
+        if self.heartbeat.stalled:
+            for node in nodes.values():
+                node.update(state="fault", problem=STALLED)
         problems = [node["problem"] for node in nodes.values() if node["problem"]]
         waiting = all(node["state"] == "starting" for node in nodes.values())
         return {
@@ -91,3 +97,4 @@ class PirService:
         found += self._monitor.tick(now, self._link.problem, self._link.hint)
         for origin, finding in found:
             self._report(origin, finding)
+            self.heartbeat.beat()  # each waits for the disk, and many rooms may report at once

@@ -2,10 +2,12 @@
 
 import csv
 import re
+import sys
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ class Table:
     path: Path
     title: str  # whatever stands above the data
     header: list[str]  # as plain names; empty where there is none
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     lines: list[int]  # of each row in the file
 
     def texts(self, column: int) -> list[str]:
@@ -56,19 +58,16 @@ def read_table(path: Path, known_column: str) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MB: split it")
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-        separator = _separator(lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        numbered = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+        numbered = dict(_rows_by_line(path))
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{path} is not CSV in UTF-8; save it as 'CSV UTF-8' ({error})") from error
-    rows = [_trimmed(row) for _, row in numbered]
+    rows = list(numbered.values())
     top = [[plain_name(cell) for cell in row] for row in rows[:MAX_TITLE_ROWS]]
     header, first = _header(top, known_column)
     if first is None:
         raise InputError(f"{path} holds no samples: expected rows of ADC counts, as in '512,498'")
     title = " ".join(cell for row in rows[:first] for cell in row)
-    return Table(path, title, header, rows[first:], [line for line, _ in numbered[first:]])
+    return Table(path, title, header, rows[first:], list(numbered)[first:])
 
 
 def plain_name(text: str) -> str:
@@ -76,9 +75,21 @@ def plain_name(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".")
 
 
+def _rows_by_line(path: Path) -> Iterator[tuple[int, tuple[str, ...]]]:
+    with path.open(encoding="utf-8-sig") as file:
+        separator = _separator(list(islice(file, 200)))
+        file.seek(0)
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        for row in reader:
+            while row and not row[-1].strip():
+                row.pop()
+            if row:  # counts repeat, so interning them saves most of the memory
+                yield reader.line_num, tuple(map(sys.intern, row))
+
+
 def _separator(lines: list[str]) -> str:
     """The one that most rows hold. A comma comes last, since it may be a decimal mark."""
-    sample = [line for line in lines[:200] if line.strip()]
+    sample = [line for line in lines if line.strip()]
     for separator in ";\t|,":
         if sum(separator in line for line in sample) > len(sample) / 2:
             return separator
@@ -102,12 +113,6 @@ def _header(top: list[list[str]], known_column: str) -> tuple[list[str], int | N
         if any(flags) and all(is_number or not cell for cell, is_number, due in cells if due):
             return top[index - 1] if index else [], index
     return [], None
-
-
-def _trimmed(row: list[str]) -> list[str]:
-    while not row[-1].strip():
-        row.pop()
-    return row
 
 
 def _number(cell: str) -> float | None:

@@ -123,7 +123,7 @@ def test_a_dead_or_stuck_reader_starves_its_heartbeat_and_holds_nobody_up(
         monkeypatch.setattr(service.heartbeat, "_limit_s", 0.2)
         assert service.health()["nodes"] and service.traces()
         wait_for(lambda: service.heartbeat.stalled)
-        assert service._thread.is_alive() == stuck
+        assert service.health()["state"] == "fault" and service._thread.is_alive() == stuck
         freed.set()
 
 
