@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from edge.config import DEFAULT_CONFIG, Config
 
+RELOAD_FIX = "Run `sudo systemctl reload edgewatch`."
+
 
 @dataclass(frozen=True)
 class Box:

@@ -13,7 +13,7 @@ from edge.cli import main
 from edge.inference import tuning
 from edge.ops import devices
 from edge.ops.doctor import broker as broker_checks
-from edge.ops.doctor import models, sensors, software, system
+from edge.ops.doctor import models, pir, software, system
 from edge.ops.status_text import describe_box
 from edge.pir.simulator.radio import SimulatedPort
 from tests.support.bundles import blob_bundle
@@ -29,7 +29,7 @@ def briskly(monkeypatch):
     monkeypatch.setattr(tuning, "run_child", lambda *_: "{}")
     monkeypatch.setattr(models, "TIMED_S", 0.1)
     monkeypatch.setattr(models, "LEAST_FPS", 0)  # a loaded test machine is no fault
-    monkeypatch.setattr(sensors, "LISTEN_S", 0.2)
+    monkeypatch.setattr(pir, "LISTEN_S", 0.2)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tomli
+from packaging.requirements import Requirement
 
 from edge.cli import main
 from edge.config import load_config
@@ -158,3 +160,12 @@ def test_the_unit_restarts_for_ever_and_leaves_devices_visible():
     assert (unit["StartLimitIntervalSec"], unit["RestartPreventExitStatus"]) == ("0", "2")
     assert not {"PrivateDevices", "DeviceAllow", "ProtectClock", "PrivateTmp"} & set(unit)
     assert "online" not in unit["After"] and "time-sync" not in unit["After"]
+
+
+@pytest.mark.parametrize(("kernel", "jetson"), [("5.15.148-tegra", True), ("6.6.31-rpi", False)])
+def test_on_a_jetson_pip_brings_neither_opencv_nor_numpy_2(kernel, jetson):
+    system, project = {"platform_release": kernel}, (ROOT / "pyproject.toml").read_text()
+    declared = map(Requirement, tomli.loads(project)["project"]["dependencies"])
+    needs = [need for need in declared if not need.marker or need.marker.evaluate(system)]
+    assert any("opencv" in need.name for need in needs) != jetson
+    assert all("2.0.0" in need.specifier for need in needs if need.name == "numpy") != jetson
