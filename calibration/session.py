@@ -41,17 +41,19 @@ def decoder_for(graph: Draft, model: Description) -> Decoder:
 
 
 def _open_openvino(graph: bytes) -> Run:
-    from edge.inference.openvino import compile_options, ov
+    from edge.inference.openvino import Request, compile_options, ov
 
-    core, idle, options = ov.Core(), SimpleQueue[ov.InferRequest](), compile_options(threads=1)
+    core, idle, options = ov.Core(), SimpleQueue[Request](), compile_options(threads=1)
     for _ in range(min(machine.usable_cores(), _MOST_COPIES)):
-        idle.put(core.compile_model(core.read_model(graph), "CPU", options).create_infer_request())
+        idle.put(Request(core.compile_model(core.read_model(graph), "CPU", options)))
 
     def run(tensor: np.ndarray) -> list[np.ndarray]:
         request = idle.get()
         try:
-            return list(request.infer([tensor]).values())
+            return [output.copy() for output in request.run(tensor)]
         finally:
             idle.put(request)
 
+    # The bindings set themselves up on first use, and two threads doing so at once deadlock.
+    run(np.zeros(1, np.uint8))
     return run

@@ -17,7 +17,7 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
 
-class _Request:
+class Request:
     def __init__(self, model: ov.CompiledModel) -> None:
         self._request = model.create_infer_request()
         self._input = self._request.get_input_tensor().data
@@ -51,7 +51,7 @@ def load(graph: Path, layout: Layout, cache_dir: Path) -> list[Stream]:
     core, options = ov.Core(), compile_options(layout.threads)
 
     def copies(compiled: bytes, count: int) -> list[Stream]:
-        return [_Request(core.import_model(compiled, "CPU", options)) for _ in range(count)]
+        return [Request(core.import_model(compiled, "CPU", options)) for _ in range(count)]
 
     # A compiled model loads in a third of the time. OpenVINO's own cache has no checksum.
     key = describe_file(graph).sha256, ov.__version__, machine.cpu_name(), machine.cpu_features()
@@ -61,4 +61,4 @@ def load(graph: Path, layout: Layout, cache_dir: Path) -> list[Stream]:
             return copies(cached, layout.streams)
     model = core.compile_model(core.read_model(graph), "CPU", options)
     entry.write(compiled := model.export_model().getvalue())
-    return [_Request(model), *copies(compiled, layout.streams - 1)]
+    return [Request(model), *copies(compiled, layout.streams - 1)]
