@@ -12,6 +12,8 @@ from edge.manifest import BOX_BRANCH_KERNELS, Encoding
 
 Outputs = Sequence[np.ndarray]  # those of one head
 
+_BLOCK = 128  # cells whose patches are gathered at once, so that they stay in the cache
+
 
 class HeadReader:
     def __init__(self, encoding: Encoding, anchors: int, channels: int) -> None:
@@ -85,8 +87,9 @@ def _box_branch(
     else:
         inputs, beyond = features.reshape(-1, depth)[read], padding
     rows = np.vstack([inputs, np.full(inputs.shape[1], beyond)], dtype=np.float32)
-    patches = rows.take(is_read.cumsum()[around] - 1, axis=0)
-    return _convolve(patches.reshape(len(cells), -1), weights)
+    places = is_read.cumsum()[around] - 1
+    blocks = (places[start : start + _BLOCK] for start in range(0, len(cells), _BLOCK))
+    return np.vstack([_convolve(rows[each].reshape(len(each), -1), weights) for each in blocks])
 
 
 @cache
