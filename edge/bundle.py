@@ -46,7 +46,7 @@ class Bundle:
         """How far `run` is from what this graph gave at export, on the reference inputs.
 
         The unit is the spread of the outputs between those inputs: 0 is exact, and a back end
-        that ignores its input scores at least 1, however well it reproduces the biases.
+        that ignores its input scores about 1 or more, however well it reproduces the biases.
         """
         inputs, expected = self._reference(graph)
         if inputs.shape[1:] != self.manifest.input_shape:
@@ -54,13 +54,15 @@ class Bundle:
         actual = np.stack([sample_outputs(outputs := run(tensor)) for tensor in inputs])
         if actual.shape != expected.shape or not np.isfinite(actual).all():
             return float("inf")
-        # Unscaled, 8-bit codes would drown out the logits beside them.
-        units = [1 / CODES_PER_LOGIT if each.itemsize == 1 else 1 for each in outputs]
-        actual, expected = np.repeat(units, SAMPLES_PER_OUTPUT) * [actual, expected]
+        # An 8-bit code may round either way, and unscaled it would drown out the logits beside it.
+        is_code = np.repeat([each.itemsize == 1 for each in outputs], SAMPLES_PER_OUTPUT)
+        units = np.where(is_code, 1 / CODES_PER_LOGIT, 1)
+        errors = np.maximum(np.abs(actual - expected) - is_code, 0) * units
+        expected = expected * units
         spread = float(np.linalg.norm(expected - expected.mean(axis=0)))
         # A barely trained network has no spread, and rounding alone would fail it.
         floor = float(np.linalg.norm(expected)) / 100 + 1e-9
-        return float(np.linalg.norm(actual - expected)) / max(spread, floor)
+        return float(np.linalg.norm(errors)) / max(spread, floor)
 
     def _reference(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
         path = self.folder / self.manifest.reference.name

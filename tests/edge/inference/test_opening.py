@@ -47,7 +47,7 @@ def with_int8(bundle, *targets, default="int8"):
 
 def ignore_input(monkeypatch, name):
     stream = vars(import_module(f"edge.inference.{name}"))[
-        "_Request" if name == "openvino" else "_Session"
+        "Request" if name == "openvino" else "_Session"
     ]
     run = stream.run
     monkeypatch.setattr(stream, "run", lambda self, tensor: run(self, np.zeros_like(tensor)))
