@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edge.config import Config
 from edge.delivery.incident import PERSON_DOWN
@@ -14,7 +14,6 @@ from edge.findings import Finding, Origin, ReportMany
 from edge.inference.machine import usable_cores
 from edge.ops.heartbeat import Heartbeat
 from edge.ops.models import ModelStore
-from edge.pir.service import PirService
 from edge.pir.settings import PirSettings
 from edge.service.camera import Camera
 from edge.service.drawn_zones import DrawnZones, Zones
@@ -22,6 +21,9 @@ from edge.service.evidence import Recorder
 from edge.service.fault import Fault
 from edge.service.model import DamagedModelError, Model, load_or_roll_back
 from edge.service.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from edge.pir.service import PirService
 
 
 class Sensors:
@@ -56,7 +58,8 @@ class Sensors:
         self._model_faults = {
             name: Fault(origin, f"model {name}", "warning", report) for name in self._models
         }
-        faults = [self._zones_fault, *self._model_faults.values(), *self._unusable]
+        self._pir_fault = Fault(origin, "pir reader", "critical", report)
+        faults = [self._zones_fault, self._pir_fault, *self._model_faults.values(), *self._unusable]
         faults += [camera.fault for camera in self.cameras.values()]
         self._faults = {(fault.origin, fault.key): fault for fault in faults}
 
@@ -102,6 +105,8 @@ class Sensors:
         for fault, reason in self._unusable.items():
             fault.set(("model", reason))
         self._zones_fault.set(("zones", self._drawn.problem) if self._drawn.problem else None)
+        stalled = self.pir and self.pir.heartbeat.stalled
+        self._pir_fault.set(("stalled", "the PIR samples are not being read") if stalled else None)
 
     def resume(self, origin: Origin, finding: Finding) -> None:
         """Hand an open condition to whoever watches for it, or end it if nobody does any more."""
@@ -176,7 +181,9 @@ class Sensors:
             rules.set_zones(self._drawn.of(name, settings.zones))
         return camera
 
-    def _make_pir(self, settings: PirSettings) -> PirService:
+    def _make_pir(self, settings: PirSettings) -> "PirService":
+        from edge.pir.service import PirService  # a box of cameras starts sooner without it
+
         config, store = self._config, ModelStore(self._config.state_dir)
 
         def load(model: str | Path) -> PirService:

@@ -1,20 +1,21 @@
 """The child process that decodes one camera. `capture.py` starts it and kills it.
 
 Each picture is converted straight into a shared memory file, and only its thumbnail goes through
-the pipe. The parent answers with the seconds it wants until the next, and the file is not touched
+the socket. The parent answers with the seconds it wants until the next, and the file is not touched
 before then. Frames in between are decoded, never converted, and never queued.
 """
 
 import math
 import mmap
 import os
+import pickle
 import select
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +28,19 @@ from edge.vision.video import Video, paced
 
 MAX_LAG_S = 4.0
 _CLOCK_DRIFT = 0.001
+_MESSAGE_BYTES = 1 << 16
 
 
-def send_frames(address: Address, parent: Connection, memory: int) -> None:
+def send(channel: int, message: object) -> None:
+    """The socket keeps messages whole, which spares each decoder the import of multiprocessing."""
+    os.write(channel, pickle.dumps(message))
+
+
+def receive(channel: int) -> Any:
+    return pickle.loads(os.read(channel, _MESSAGE_BYTES))
+
+
+def send_frames(address: Address, parent: int, memory: int) -> None:
     video, shared = Video(address), None
     times = _arrivals(video.advance(), address) if address.live else paced(video.advance())
     answers = select.poll()
@@ -39,10 +50,10 @@ def send_frames(address: Address, parent: Connection, memory: int) -> None:
         if index == 0:
             decoder_log.mark_first_picture()
         if not answered and answers.poll(0):
-            due, answered = max(due + parent.recv(), sent_at), True
+            due, answered = max(due + receive(parent), sent_at), True
         if answered and now >= due:
             shared = _convert(video, shared, memory)
-            parent.send(("frame", shared.shape, thumbnail(shared), now, index))
+            send(parent, ("frame", shared.shape, thumbnail(shared), now, index))
             # Half a frame of slack, or jitter would drop every other frame at the camera's rate.
             sent_at, answered = now - video.frame_period / 2, False
             due = max(due, sent_at)
@@ -80,13 +91,13 @@ def _die_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    parent, memory = Connection(int(sys.argv[1])), int(sys.argv[2])
+    parent, memory = map(int, sys.argv[1:])
     try:
-        # The address comes through the pipe: a command line would show its password.
-        send_frames(parent.recv(), parent, memory)
-        parent.send(("ended",))
+        # The address comes through the socket: a command line would show its password.
+        send_frames(receive(parent), parent, memory)
+        send(parent, ("ended",))
     except InputError as error:
-        parent.send(("failed", str(error)))
+        send(parent, ("failed", str(error)))
 
 
 if __name__ == "__main__":

@@ -84,6 +84,18 @@ def test_stuck_inference_raises_a_fault_and_starves_the_watchdog(service, broker
         supervisor.join()
 
 
+def test_a_stuck_pir_reader_raises_a_fault(tmp_path, broker, monkeypatch):
+    box = Box(tmp_path, broker.url, pir={"port": tmp_path / "serial"})
+    running = Service(load_config(box.config), print)
+    running.start()
+    try:
+        monkeypatch.setattr(running._sensors.pir.heartbeat, "_limit_s", -1)
+        wait_for(lambda: running.check() or "not being read" in str(running.health()["incidents"]))
+        assert running.health()["stalled"]
+    finally:
+        running.stop()
+
+
 def test_a_back_end_that_breaks_is_replaced_and_says_why(service, broker):
     heard = broker.subscribe()
     (model,) = service._sensors._models.values()
