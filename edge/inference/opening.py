@@ -33,12 +33,14 @@ def open_backend(
     streams: int | None = None,
     strict: bool = False,
     wait: bool = True,
+    running: Backend | None = None,
 ) -> Backend:
     """A self-tested back end with at most `streams` streams.
 
     If `name` fails, or TensorRT where it is expected, the CPU takes over and `.problem` says why;
     with `strict`, a `name` that fails is an error. An engine build takes minutes: without `wait`,
     a cached engine or the CPU stands in for one that must be built, and `.provisional` is set.
+    A `running` back end is returned as it is, if it is still the best.
     """
     cache_dir = cache_dir or default_cache_dir()
     wanted = wanted_backend(bundle, name)
@@ -54,7 +56,7 @@ def open_backend(
         raise InputError(_why_no_graph(bundle, name, precision))
     unbuilt = [each for each in on_gpu if not wait and _needs_build(bundle, each, cache_dir)]
     ready = [each for each in candidates if each not in unbuilt]
-    backend, failures = _first_that_works(bundle, ready or candidates, cache_dir)
+    backend, failures = _first_that_works(bundle, ready or candidates, cache_dir, running)
     second_best = bool(unbuilt) and backend.candidate != on_gpu[0]
     backend.provisional = second_best or speeds.undecided(on_cpu)
     if wanted and backend.name != wanted and not unbuilt:
@@ -84,11 +86,13 @@ def start(bundle: Bundle, candidate: Candidate, cache_dir: Path) -> Backend:
 
 
 def _first_that_works(
-    bundle: Bundle, candidates: list[Candidate], cache_dir: Path
+    bundle: Bundle, candidates: list[Candidate], cache_dir: Path, running: Backend | None
 ) -> tuple[Backend, dict[str, str]]:
     failures: dict[str, str] = {}
     tried = set()
     for candidate in candidates:
+        if running and running.candidate == candidate:
+            return running, failures
         if (attempt := (candidate.name, candidate.graph.precision)) in tried:
             continue  # Another thread layout would fail alike.
         tried.add(attempt)

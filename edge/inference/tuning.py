@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from typing import Any
 
 from edge.bundle import Bundle
 from edge.inference.backend import Backend, BackendError
@@ -21,7 +22,7 @@ def build(
     precision: str | None = None,
     cache_dir: Path | None = None,
     streams: int | None = None,
-    strict: bool = False,
+    **options: Any,
 ) -> Backend:
     """`open_backend`, after the slow work that makes it fastest; later opens find that cached."""
     cache_dir = cache_dir or default_cache_dir()
@@ -35,5 +36,5 @@ def build(
             except BackendError as error:
                 log.warning("the back ends could not be timed: %s", error)
     return open_backend(
-        bundle, name=name, precision=precision, cache_dir=cache_dir, streams=streams, strict=strict
+        bundle, name=name, precision=precision, cache_dir=cache_dir, streams=streams, **options
     )

@@ -17,6 +17,7 @@ from edge.inference import Backend, open_backend
 from edge.inference.candidates import expects_tensorrt
 from edge.inference.machine import usable_cores
 from edge.inference.tuning import build
+from edge.memory import return_free_memory
 from edge.ops.models import ModelStore
 from edge.vision.detections import Detections
 from edge.vision.detector import Detector, load_detector_bundle
@@ -125,7 +126,9 @@ class Model:
         if self._on_ready:
             self._on_ready()
         if backend.provisional and (expects_tensorrt(self._bundle) or self._wait_for_a_lull()):
-            self._use(build(self._bundle, name=self._backend_name, **self._options))
+            self._use(
+                build(self._bundle, name=self._backend_name, running=backend, **self._options)
+            )
         self._broken.wait()
         if not self._stopping.is_set():
             self._broken.clear()
@@ -145,6 +148,7 @@ class Model:
         log.info("model %s runs on %s", self.name, backend.candidate)
         previous, self.detector = self.detector, Detector(self._bundle, backend, self._threshold)
         self.problem, self._failures = backend.problem or self._breakdown, 0
-        if previous:
+        if previous and previous.backend is not backend:
             self._stopping.wait(1)  # for frames that are on their way through it
             previous.close()
+            return_free_memory()

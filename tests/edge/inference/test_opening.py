@@ -134,6 +134,12 @@ def test_build_times_the_back_ends_even_if_the_cache_cannot_be_written(
     assert {name.split()[0] for name, fps in speeds.items() if fps > 0} == set(BOTH)
 
 
+def test_a_running_back_end_is_kept_only_while_it_is_the_best(bundle):
+    running = open_backend(bundle, name="onnxruntime")
+    assert open_backend(bundle, name="onnxruntime", running=running) is running
+    assert open_backend(bundle, name="openvino", running=running).name == "openvino"
+
+
 def test_openvino_compiles_a_graph_once(bundle, monkeypatch):
     open_backend(bundle, name="openvino", streams=1).close()
     monkeypatch.setattr(import_module("edge.inference.openvino").ov.Core, "compile_model", None)
