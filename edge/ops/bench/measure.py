@@ -15,6 +15,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.inference import machine
 from edge.inference.tuning import build
+from edge.memory import return_free_memory
 from edge.ops.board import read_board
 from edge.vision.address import parse_address
 from edge.vision.detector import Detector
@@ -57,6 +58,7 @@ def measure(bundle: Bundle, plan: Plan, threshold: float | None, **options: Any)
     with closing(plan.images()) as images:
         first = next(images)  # A bad source fails before an engine is built for it.
     with closing(build(bundle, **options)) as backend:
+        return_free_memory()  # as the service does after loading
         flat_out = _flat_out(_warmed(Detector(bundle, backend, threshold), first), plan)
     memory = _peak_memory_mb()
     options |= {"name": backend.name, "precision": backend.precision, "streams": 1}
