@@ -36,6 +36,7 @@ def overlapped(
                     pending.put(result)
                     item: Any = _END if stopping.is_set() else next(source, _END)
                 result.set_result(_END if item is _END else work(item))
+                del item  # or it would be held while this worker waits for room
             except BaseException as error:
                 result.set_exception(error)
 
