@@ -6,7 +6,10 @@ import os
 import subprocess
 import sys
 import zlib
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks.peers.environment import Peers
@@ -106,6 +109,12 @@ class Comparison:
         return [*EDGEWATCH, command, self._bundle(model), source, *choice]
 
 
+def medians(rounds: list[dict[str, Figures]], rows: Iterable[str]) -> dict[str, Figures]:
+    return {
+        row: {key: median(each[row][key] for each in rounds) for key in COLUMNS} for row in rows
+    }
+
+
 def report(
     model: str, peers: dict[str, Figures], ours: dict[str, Figures], maps: dict[str, float]
 ) -> str:
@@ -142,6 +151,7 @@ def main() -> None:
     parser.add_argument("--work", type=path, default="build/peers")
     parser.add_argument("--env", type=path, help="a virtual environment that has the peers")
     parser.add_argument("--frames", type=int, default=250)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--models", nargs="+", choices=PEER_MODELS, default=list(PEER_MODELS))
     parser.add_argument("--prepare", action="store_true", help="export and score, but time nothing")
     args = parser.parse_args()
@@ -153,8 +163,13 @@ def main() -> None:
         maps = {row: comparison.peer_map(model, file) for row, file in peers.items()}
         maps |= {row: comparison.our_map(model, backend) for row, backend in ours.items()}
         if not args.prepare:
-            their_speeds = {row: comparison.peer_speed(file) for row, file in peers.items()}
-            our_speeds = {row: comparison.our_speed(model, name) for row, name in ours.items()}
+            timers = {row: partial(comparison.peer_speed, file) for row, file in peers.items()}
+            timers |= {
+                row: partial(comparison.our_speed, model, name) for row, name in ours.items()
+            }
+            # Everyone takes a turn in each round, so that a slow minute hits them all.
+            rounds = [{row: time() for row, time in timers.items()} for _ in range(args.rounds)]
+            their_speeds, our_speeds = (medians(rounds, rows) for rows in (peers, ours))
             print(report(model, their_speeds, our_speeds, maps), flush=True)
 
 
