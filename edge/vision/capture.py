@@ -55,6 +55,7 @@ class Capture:
         self._playing, self._stopping = threading.Event(), threading.Event()
         self._decoder: DecoderHandle | None = None
         self._restarted_from: tuple[int, ...] | None = None  # the shape before the last restart
+        self._restarted_early = False  # whether that was by the first key frame after connecting
 
     def start(self, *, paused: bool = False) -> None:
         """If `paused`, a file waits for `play`."""
@@ -131,12 +132,14 @@ class Capture:
             raise InputError(f"{self.address} changed its picture size")
         if self.log.restarted_at is None or not self.address.live:
             return
-        # A camera may restart the decoder at every key frame and change nothing. Once that has
-        # cost us a reconnection, a restart counts only if no other follows it.
-        in_vain = shape == self._restarted_from
-        if not in_vain or time.monotonic() - self.log.restarted_at > FROZEN_AFTER_S:
-            self._restarted_from = shape
-            raise InputError(f"{self.address} changed its picture format")
+        # A camera may restart the decoder at every key frame, or early in every connection, and
+        # change nothing. Either habit may cost us one reconnection, and no more.
+        early = self.log.restarted_at - self.log.playing_since < FROZEN_AFTER_S
+        may_recur = time.monotonic() - self.log.restarted_at < FROZEN_AFTER_S
+        if shape == self._restarted_from and (may_recur or (early and self._restarted_early)):
+            return
+        self._restarted_from, self._restarted_early = shape, early
+        raise InputError(f"{self.address} changed its picture format")
 
     def _fetch(self, decoder: DecoderHandle, shape: tuple[int, ...], taken: float) -> Frame:
         return Frame(rotated(decoder.picture(shape), self._rotate), taken, self.decoded - 1)

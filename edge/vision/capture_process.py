@@ -42,13 +42,14 @@ def receive(channel: int) -> Any:
 
 def send_frames(address: Address, parent: int, memory: int) -> None:
     video, shared = Video(address), None
+    decoder_log.mark(decoder_log.OPENED)
     times = _arrivals(video.advance(), address) if address.live else paced(video.advance())
     answers = select.poll()
     answers.register(parent, select.POLLIN)
     due, sent_at, answered = -math.inf, -math.inf, True
     for index, now in enumerate(times):
         if index == 0:
-            decoder_log.mark_first_picture()
+            decoder_log.mark(decoder_log.FIRST_PICTURE)
         if not answered and answers.poll(0):
             due, answered = max(due + receive(parent), sent_at), True
         if answered and now >= due:

@@ -1,6 +1,7 @@
 """Reads FFmpeg's log: the only place where it says why it failed, and what OpenCV hides."""
 
 import logging
+import math
 import re
 from collections import deque
 
@@ -13,8 +14,8 @@ ENVIRONMENT = {
     "OPENCV_LOG_LEVEL": "SILENT",
     "PYTHONUNBUFFERED": "1",
 }
+OPENED, FIRST_PICTURE = "opened", "first picture"
 
-_FIRST_PICTURE = "first picture"
 _SET_UP = "chosen by get_format"  # every decoder says this whenever it sets itself up
 # Other debug lines, and lines without the prefix, are many, and may hold a password.
 _LINE = re.compile(rf"{re.escape(_PREFIX)}(?!{_DEBUG}\](?!.*{_SET_UP}))(\d+)\] +(.*\S)")
@@ -28,9 +29,9 @@ _DAMAGE = re.compile(
 _DAMAGED_SECONDS_IN_TEN = 5
 
 
-def mark_first_picture() -> None:
+def mark(stage: str) -> None:
     """For the decoding process, whose standard output is the log."""
-    print(f"{_PREFIX}{_VERBOSE}] {_FIRST_PICTURE}")
+    print(f"{_PREFIX}{_VERBOSE}] {stage}")
 
 
 class DecoderLog:
@@ -42,12 +43,16 @@ class DecoderLog:
 
     def __init__(self) -> None:
         self.complaint = ""  # the first error since this was last cleared
-        self.resized = False
         self.restarted_at: float | None = None  # when the decoder last set itself up again
-        self._playing = False
+        self.playing_since = math.inf
+        self._too_tall = False
         self._unfinished = b""
         self._sizes: set[str] = set()
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
+
+    @property
+    def resized(self) -> bool:
+        return self._too_tall or len(self._sizes) > 1
 
     def damaged(self, now: float) -> bool:
         seconds = self._damaged_seconds
@@ -71,8 +76,11 @@ class DecoderLog:
         self.complaint = self.complaint or text.partition("\n")[0]
 
     def _note_format(self, text: str, now: float) -> None:
-        self._sizes.update(_CODED_SIZE.findall(text))
-        self.resized |= len(self._sizes) > 1 or bool(_TOO_TALL.match(text))
-        self._playing |= text == _FIRST_PICTURE
-        if self._playing and _SET_UP in text:
+        if text == OPENED:  # opening probes every track, and each has a size of its own
+            self._sizes.clear()
+        elif text == FIRST_PICTURE:
+            self.playing_since = now
+        elif _SET_UP in text and now >= self.playing_since:
             self.restarted_at = now
+        self._sizes.update(_CODED_SIZE.findall(text))
+        self._too_tall |= bool(_TOO_TALL.match(text))

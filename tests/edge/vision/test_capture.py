@@ -3,6 +3,7 @@
 import base64
 import itertools
 import logging
+import subprocess
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -53,9 +54,10 @@ class MjpegCamera(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
         self.end_headers()
+        greeting = iter(self.server.greeting)
         with suppress(ConnectionError):
             while True:
-                jpeg = cv2.imencode(".jpg", self.server.image)[1].tobytes()
+                jpeg = cv2.imencode(".jpg", next(greeting, self.server.image))[1].tobytes()
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                 self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
                 time.sleep(0.02)
@@ -64,7 +66,7 @@ class MjpegCamera(BaseHTTPRequestHandler):
 @pytest.fixture
 def mjpeg():
     with ThreadingHTTPServer(("127.0.0.1", 0), MjpegCamera) as server:
-        server.image = grey()
+        server.greeting, server.image = [], grey()
         server.url = f"http://admin:hunter2@127.0.0.1:{server.server_port}/video"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -111,6 +113,30 @@ def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_onc
         wait_for(lambda: capture.decoded > before + 3 * FPS, 60)
         assert capture.log.restarted_at
     assert caplog.text.count("changed its picture format") == 1
+
+
+def test_a_camera_that_restarts_the_decoder_on_each_connection_is_reconnected_once(
+    mjpeg, monkeypatch, caplog
+):
+    monkeypatch.setattr(capture_module, "FROZEN_AFTER_S", 3)
+    mjpeg.greeting = [grey()[..., 0]] * 3  # another pixel format, at the same size
+    with capturing(mjpeg.url) as (capture, frames):
+        wait_for(lambda: "changed its picture format" in caplog.text, 60)
+        wait_for(lambda: not capture.problem and capture.log.restarted_at, 60)
+        since = capture.log.restarted_at
+        wait_for(lambda: frames[-1].time > since + 4, 60)
+    assert caplog.text.count("changed its picture format") == 1
+
+
+def test_a_second_video_track_is_no_change_of_size(tmp_path):
+    """As in a recording with a front and a rear view."""
+    tracks = "-f lavfi -i testsrc=s=128x96:d=0.4 -f lavfi -i testsrc=s=64x48:d=0.4 -map 0 -map 1"
+    video = tmp_path / "both.mp4"
+    subprocess.run(["ffmpeg", "-v", "error", *tracks.split(), "-c:v", "libx264", video], check=True)
+    with capturing(str(video)) as (capture, frames):
+        wait_for(lambda: capture.ended, 60)
+    assert not capture.problem
+    assert frames[0].image.shape == (96, 128, 3)
 
 
 def test_a_slow_reader_of_rtsp_gets_the_newest_frame(tmp_path):
