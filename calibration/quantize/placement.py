@@ -213,7 +213,7 @@ class Placer:
 
 def _matrix(weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
     rows = weights.transpose(2, 3, 1, 0).reshape(-1, len(weights))
-    return np.vstack([rows, bias], dtype=np.float32)
+    return np.vstack([rows, bias]).astype(np.float32)
 
 
 def _output(name: str, value: str, dtype: type, shape: Sequence[int]) -> Output:

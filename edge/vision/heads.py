@@ -86,7 +86,7 @@ def _box_branch(
         inputs, beyond = sums * sigmoid(sums), 0
     else:
         inputs, beyond = features.reshape(-1, depth)[read], padding
-    rows = np.vstack([inputs, np.full(inputs.shape[1], beyond)], dtype=np.float32)
+    rows = np.vstack([inputs, np.full(inputs.shape[1], beyond, np.float32)])
     places = is_read.cumsum()[around] - 1
     blocks = (places[start : start + _BLOCK] for start in range(0, len(cells), _BLOCK))
     return np.vstack([_convolve(rows[each].reshape(len(each), -1), weights) for each in blocks])
