@@ -27,6 +27,9 @@ _DAMAGE = re.compile(
     r"|error (count|dc|y=)|bad vlc|Could not find ref|cu_qp_delta|damaged|Error at MB"
 )
 _DAMAGED_SECONDS_IN_TEN = 5
+# H.265 seldom complains. It shows every picture, but reports only those that it could finish.
+_SHOWN, _FINISHED = b"Output frame with POC", b"Decoded frame with POC"
+_MOST_UNDER_WAY = 4
 
 
 def mark(stage: str) -> None:
@@ -46,7 +49,8 @@ class DecoderLog:
         self.restarted_at: float | None = None  # when the decoder last set itself up again
         self.playing_since = math.inf
         self._too_tall = False
-        self._unfinished = b""
+        self._part_line = b""
+        self._unfinished_pictures = 0
         self._sizes: set[str] = set()
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
 
@@ -59,21 +63,28 @@ class DecoderLog:
         return len(seconds) == seconds.maxlen and now - seconds[0] < 10
 
     def read(self, output: bytes, now: float) -> None:
-        lines, _, self._unfinished = (self._unfinished[-4096:] + output).rpartition(b"\n")
+        lines, _, self._part_line = (self._part_line[-4096:] + output).rpartition(b"\n")
         for level, text in _LINE.findall(lines.decode(errors="replace")):
             log.debug("%s", text)
             self._note_format(text, now)
             if _DAMAGE.search(text):
-                if int(now) not in self._damaged_seconds:
-                    self._damaged_seconds.append(int(now))
+                self._note_damage(now)
             elif int(level) <= _ERROR:
                 self.complaint = self.complaint or text
+        self._unfinished_pictures += lines.count(_SHOWN) - lines.count(_FINISHED)
+        if self._unfinished_pictures > _MOST_UNDER_WAY:
+            self._unfinished_pictures = _MOST_UNDER_WAY
+            self._note_damage(now)
 
     def read_errors(self, output: bytes) -> None:
         """Standard error is GStreamer's."""
         text = output.decode(errors="replace").strip()
         log.debug("%s", text)
         self.complaint = self.complaint or text.partition("\n")[0]
+
+    def _note_damage(self, now: float) -> None:
+        if int(now) not in self._damaged_seconds:
+            self._damaged_seconds.append(int(now))
 
     def _note_format(self, text: str, now: float) -> None:
         if text == OPENED:  # opening probes every track, and each has a size of its own

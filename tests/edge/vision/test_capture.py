@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from benchmarks.faults.broker import free_port
-from benchmarks.faults.cameras import FPS, RtspCameras, encode
+from benchmarks.faults.cameras import FPS, RtspCameras, encode, with_noise
 from edge.errors import InputError
 from edge.vision import capture as capture_module
 from edge.vision import capture_process
@@ -97,6 +97,24 @@ def test_h265_is_followed_to_each_new_size(tmp_path):
         follows_each_size(
             server.url("hall"), lambda image: server.show("hall", encode([image] * FPS, h=265))
         )
+
+
+def test_h265_frames_that_hold_junk_are_damage_and_sound_ones_are_not(tmp_path):
+    whole = encode(with_noise(grey((360, 640, 3)), seconds=1), crf=18, h=265)
+    start = whole[:5]  # of every frame
+    random = np.random.default_rng(0)
+    junk = start.join(
+        frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
+        for frame in whole.split(start)
+    )
+    with (
+        RtspCameras(tmp_path, {"whole": whole, "junk": junk}) as server,
+        capturing(server.url("whole")) as (sound, _),
+        capturing(server.url("junk")) as (broken, _),
+    ):
+        wait_for(lambda: broken.log.damaged(time.monotonic()), 60)
+        wait_for(lambda: sound.decoded > 6 * FPS, 60)
+        assert not sound.log.damaged(time.monotonic())
 
 
 def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_once(tmp_path, caplog):
