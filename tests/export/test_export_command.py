@@ -3,7 +3,7 @@ import pytest
 from edge.bundle import load_bundle
 from edge.cli import main
 from tests.support.checkpoints import save, yolov5
-from tests.support.common import edgewatch
+from tests.support.common import ROOT, edgewatch
 
 
 @pytest.fixture
@@ -58,3 +58,15 @@ def test_files_that_are_no_model(tmp_path, capsys, content, message):
         (tmp_path / "best.pt").write_bytes(content)
     assert main(["export", str(tmp_path / "best.pt"), "--out", str(tmp_path / "bundle")]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_report_written_in_a_clone_stays_out_of_git_and_the_wheel(
+    checkpoint, tmp_path, monkeypatch
+):
+    """It shows the site's images, and rebuilding a built-in model puts it inside the package."""
+    reports = []
+    monkeypatch.setattr("calibration.int8.add_int8", lambda *given: reports.append(given[-1]))
+    options = "--imgsz", "64", "--calib", str(tmp_path)
+    assert main(["export", str(checkpoint), "--out", str(tmp_path / "fall"), *options]) == 0
+    ignored = (ROOT / ".gitignore").read_text().splitlines()
+    assert any(map(reports[0].match, ignored))
