@@ -30,7 +30,7 @@ class HeadReader:
             return anchor, y, x, cells.reshape(-1, *self._scale.shape)[np.arange(len(x)), anchor]
         grid = self._grid(outputs[0])
         grid = grid.reshape(*grid.shape[:2], *self._scale.shape)
-        y, x, anchor = _where(grid[..., 4] > self._stored(limit)[:, 4])
+        anchor, y, x = _where((grid[..., 4] > self._stored(limit)[:, 4]).transpose(2, 0, 1))
         return anchor, y, x, grid[y, x, anchor] * self._scale[anchor] + self._offset[anchor]
 
     def scores(self, outputs: Outputs, limit: float) -> tuple[np.ndarray, ...]:
