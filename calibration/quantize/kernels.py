@@ -114,20 +114,32 @@ class KernelPlacer(Placer):
         """Straight from the frame's bytes; on x86, four pixels at a time as twelve channels."""
         image, sums = self.graph.input.name, self.plan.sums[layer.name]
         weights, attributes = self._towards_sums(layer, PIXELS), layer.attributes
-        _, height, width, _ = self.graph.shapes[image]
+        width = self.graph.shapes[image][2]
         _, channels, rows, columns = self.graph.shapes[layer.name]
         stride = attributes["strides"][1]
         plain = layer.groups == 1 and attributes.get("dilations", [1, 1]) == [1, 1]
         fits = width % CELL == 0 and CELL % stride == 0 and columns * stride == width
         if plain and fits and not self.plan.target.signed:
-            image = self.add("Reshape", image, np.array([1, height, width // CELL, -1]))
-            weights, attributes = _widened(weights, attributes)
+            image, weights, attributes = self._in_cells(image, weights, attributes)
         source = self._dequantize(self._channels_first(image), PIXELS.scale, np.uint8(0))
         value = self._conv(source, PIXELS, weights, attributes)
         value = self.add("QuantizeLinear", value, np.float32(sums.scale), np.uint8(sums.zero))
         shape = np.array([1, rows, columns, channels])
         value = self._channels_first(self.add("Reshape", self.channels_last(value), shape))
         return self._from_sums(layer, value, np.uint8(sums.zero))
+
+    def _in_cells(
+        self, image: str, weights: Rounded, attributes: dict[str, Any]
+    ) -> tuple[str, Rounded, dict[str, Any]]:
+        """Padded before it is cut, so that the kernel starts with a cell and spans the fewest."""
+        (down, stride), (top, left, bottom, _) = attributes["strides"], attributes["pads"]
+        _, height, width, colours = self.graph.shapes[image]
+        weights = _widened(weights, stride)
+        right = (weights.codes.shape[3] - 1) * CELL - left
+        rows = self.add("Reshape", image, np.array([height, width * colours]))
+        rows = self.add("Pad", rows, np.array([0, left, 0, right]) * colours)
+        cells = self.add("Reshape", rows, np.array([1, height, -1, CELL * colours]))
+        return cells, weights, {"strides": [down, 1], "pads": [top, 0, bottom, 0]}
 
     def _gemm(self, layer: Layer, codes: str, grid: Grid) -> str:
         height, width = self.graph.shapes[layer.name][2:]
@@ -177,21 +189,17 @@ class KernelPlacer(Placer):
         return self.add("Transpose", value, perm=(0, 3, 1, 2))
 
 
-def _widened(weights: Rounded, attributes: dict[str, Any]) -> tuple[Rounded, dict[str, Any]]:
+def _widened(weights: Rounded, stride: int) -> Rounded:
     """The same convolution over cells of pixels, giving all of a cell's outputs as channels."""
-    (down, stride), (top, pad, bottom, _) = attributes["strides"], attributes["pads"]
     outputs, colours, height, width = weights.codes.shape
-    cells_before = math.ceil(pad / CELL)
-    starts = range(cells_before * CELL - pad, (cells_before + 1) * CELL - pad, stride)
+    starts = range(0, CELL, stride)
     cells = math.ceil((starts[-1] + width) / CELL)
     codes = np.zeros((len(starts), outputs, colours, height, cells * CELL), np.int8)
     for shifted, start in zip(codes, starts, strict=True):
         shifted[..., start : start + width] = weights.codes
     codes = np.moveaxis(codes.reshape(-1, colours, height, cells, CELL), 4, 1)
-    widened = Rounded(
+    return Rounded(
         codes.reshape(-1, CELL * colours, height, cells),
         np.tile(weights.units, len(starts)),
         np.tile(weights.bias, len(starts)),
     )
-    pads = [top, cells_before, bottom, cells - 1 - cells_before]
-    return widened, {"strides": [down, 1], "pads": pads}
