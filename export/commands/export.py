@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--classes", type=_names, metavar="A,B", help="class names, in place of the model's own"
     )
     parser.add_argument(
-        "--threshold", type=float, help="lowest score that counts as a detection (default: 0.25)"
+        "--threshold",
+        type=float,
+        help="lowest score that counts as a detection (default: the checkpoint's own, or 0.25)",
     )
     calibration_arguments.add_arguments(parser)
 
