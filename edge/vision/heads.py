@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from edge.manifest import BOX_BRANCH_KERNELS, Encoding
 
@@ -97,6 +98,4 @@ def _neighbours(height: int, width: int, kernel: int) -> np.ndarray:
     """For each cell, those under a kernel centred on it. One past the last is beyond the edge."""
     cells = np.arange(height * width).reshape(height, width)
     padded = np.pad(cells, kernel // 2, constant_values=cells.size)
-    return np.lib.stride_tricks.sliding_window_view(padded, (kernel, kernel)).reshape(
-        cells.size, -1
-    )
+    return sliding_window_view(padded, (kernel, kernel)).reshape(cells.size, -1)
