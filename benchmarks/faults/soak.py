@@ -127,6 +127,8 @@ def soak(box: Box, heard: Subscriber, troubles: list[Trouble], minutes: float) -
     bystanders = [e for e in heard.events(type="fault") if e["source"] in ("still", "busy")]
     falls = heard.events(type="fall", state="start", source="busy")
     print(f"{len(falls)} falls delivered; {len(bystanders)} fault events from untouched cameras")
+    for event in bystanders:
+        print(event)
     in_time = max(map(max, noticed.values())) <= NOTICE_LIMIT_S
     recovered = max(map(max, mended.values())) < PATIENCE_S
     return 0 if is_flat(usage) and in_time and recovered and not bystanders else 1
