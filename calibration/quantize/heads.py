@@ -1,13 +1,13 @@
 """How each raw head leaves an INT8 graph: as little of it as will do, and not in wide floats."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from calibration.quantize.graph import Graph
 from calibration.quantize.grids import Grid
-from calibration.quantize.layers import Layer, activation_of, find_layers
+from calibration.quantize.layers import Layer, activation_of
 from calibration.quantize.targets import Target
 from edge.manifest import BOX_BRANCH_KERNELS, Description, Encoding
 
@@ -37,20 +37,22 @@ def plan_heads(
     model: Description,
     target: Target,
     layers: Mapping[str, Layer],
+    on_integers: Collection[str],
     stored: Mapping[str, Grid],
 ) -> dict[str, HeadPlan]:
-    """The outputs that are not `PLAIN`, given the layers on integers and the tensors they read."""
+    """The outputs that are not `PLAIN`, given all layers, and the 8-bit tensors."""
     layout = model.head and model.head.layout
     if target.engine == "tensorrt" or layout not in ("anchors", "distances"):
         return {}
     plans = {}
     for index, name in enumerate(graph.outputs):
         is_sides = layout == "distances" and index % 2 == 0
-        branch = _box_branch(name, graph) if is_sides else []
+        branch = _box_branch(name, graph, layers) if is_sides else []
         if branch and (grid := stored.get(branch[0].input)):
             encoding = Encoding(channels_last=True, deferred=True, padding=target.code(grid.zero))
             plans[name] = HeadPlan(encoding, branch)
-        elif layer := layers.get(name):
+        elif name in on_integers:
+            layer = layers[name]
             channels = len(layer.weights)
             if is_sides or channels <= WIDEST_FLOAT_HEAD:
                 plans[name] = _CHANNELS_LAST
@@ -74,11 +76,11 @@ def _objectness_only(layer: Layer, classes: int) -> HeadPlan:
     return HeadPlan(Encoding(channels_last=True, deferred=True), [layer], objectness)
 
 
-def _box_branch(head: str, graph: Graph) -> list[Layer]:
+def _box_branch(head: str, graph: Graph, layers: Mapping[str, Layer]) -> list[Layer]:
     """The convolutions that end in `head`, if the decoder can run them and would be faster."""
     if np.prod(graph.shapes[head][2:]) < FEWEST_DEFERRED_CELLS:
         return []
-    layers, branch, name = find_layers(graph), [], head
+    branch, name = [], head
     for kernel in reversed(BOX_BRANCH_KERNELS):
         if name not in layers or not layers[name].is_plain(kernel):
             return []

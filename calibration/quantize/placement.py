@@ -151,7 +151,7 @@ class Placer:
 
         TensorRT takes none, and OpenVINO pays for one in every convolution.
         """
-        return (128 if self.plan.target.signed else 0) - grid.zero
+        return -self.plan.target.code(grid.zero)
 
     def _padded(self, source: Coded, pads: list[int]) -> str:
         """With the code of a true zero, which a convolution's own padding is not after a shift."""

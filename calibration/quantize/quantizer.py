@@ -55,7 +55,7 @@ class Quantizer:
             layers = {name: layer for name, layer in layers.items() if not layer.reads_pixels}
         kernels = target.engine == "onnxruntime"
         stored = self._stored(layers.values(), target, ranges)
-        heads = plan_heads(self._graph, self._model, target, layers, stored)
+        heads = plan_heads(self._graph, self._model, target, self.layers, layers, stored)
         sums = self._sums(layers.values(), stored, ranges) if kernels else {}
 
         def rounded(layer: Layer, steps: np.ndarray) -> Rounded:
