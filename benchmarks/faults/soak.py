@@ -108,6 +108,7 @@ def soak(box: Box, heard: Subscriber, troubles: list[Trouble], minutes: float) -
     noticed: dict[str, list[float]] = defaultdict(list)
     mended: dict[str, list[float]] = defaultdict(list)
     usage = []
+    bystanders: list[dict] = []
     seconds_until(lambda: "READY=1" in box.notified)
     deadline = time.monotonic() + 60 * minutes
     for trouble in cycle(troubles):
@@ -119,19 +120,24 @@ def soak(box: Box, heard: Subscriber, troubles: list[Trouble], minutes: float) -
         noticed[trouble.name].append(to_notice)
         mended[trouble.name].append(to_mend)
         print(f"{trouble.name}: {to_notice:.1f} s, {to_mend:.1f} s, {usage[-1]}", flush=True)
+        for event in from_untouched_cameras(heard)[len(bystanders) :]:
+            bystanders.append(event)
+            print(event, flush=True)
     rows = [
         [name, len(times), f"{max(times):.1f}" if any(times) else "-", f"{max(mended[name]):.1f}"]
         for name, times in noticed.items()
     ]
     print(markdown_table(["Fault", "Times", "Slowest alarm, s", "Slowest recovery, s"], rows))
-    bystanders = [e for e in heard.events(type="fault") if e["source"] in ("still", "busy")]
+    bystanders = from_untouched_cameras(heard)
     falls = heard.events(type="fall", state="start", source="busy")
     print(f"{len(falls)} falls delivered; {len(bystanders)} fault events from untouched cameras")
-    for event in bystanders:
-        print(event)
     in_time = max(map(max, noticed.values())) <= NOTICE_LIMIT_S
     recovered = max(map(max, mended.values())) < PATIENCE_S
     return 0 if is_flat(usage) and in_time and recovered and not bystanders else 1
+
+
+def from_untouched_cameras(heard: Subscriber) -> list[dict]:
+    return [event for event in heard.events(type="fault") if event["source"] in ("still", "busy")]
 
 
 def inflict(trouble: Trouble, box: Box, heard: Subscriber) -> tuple[float, float]:
