@@ -1,17 +1,17 @@
-"""The configuration file: its tables, and reading it with the templates that it extends."""
+"""The configuration: its top-level tables, checked against each other."""
 
-from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
-import tomli
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from edge.bundle import BUILT_IN
+from edge.config_files import merge, read_layers
 from edge.delivery.settings import AlarmSettings, MqttSettings
 from edge.errors import InputError
 from edge.inference.settings import InferenceSettings
 from edge.mistakes import describe_mistakes
+from edge.names import spelled_as
 from edge.ops.models import ModelName
 from edge.ops.web.settings import WebSettings
 from edge.pir.settings import PirSettings
@@ -21,12 +21,12 @@ from edge.vision.address import Address, parse_address
 
 DEFAULT_CONFIG = Path("/etc/edgewatch/edgewatch.toml")
 DEFAULT_STATE_DIR = Path("/var/lib/edgewatch")
-MAX_FILE_BYTES = 1 << 20
-MAX_TEMPLATES = 8
 
 
 class CameraSettings(RuleSettings):
-    source: str = Field(description="a URL, device, camera number, pipeline or video file")
+    source: str = Field(
+        max_length=4096, description="a URL, device, camera number, pipeline or video file"
+    )
     model: ModelName | None = Field(
         default=None, description="a bundle's folder, or a model's name"
     )
@@ -136,64 +136,31 @@ class Config(Settings):
 
 def load_config(path: Path | str) -> Config:
     path = Path(path)
-    layers = _read_layers(path)
-    merged = reduce(_overlay, reversed(layers.values()))
+    layers = read_layers(path)
     try:
-        return Config.model_validate(merged, context={"folder": path.absolute().parent})
+        config = Config.model_validate(merge(layers), context={"folder": path.absolute().parent})
     except ValidationError as error:
         raise InputError(describe_mistakes(Config, error, layers)) from None
+    return _with_rooms_spelled_once(config)
+
+
+def _with_rooms_spelled_once(config: Config) -> Config:
+    """Rooms whose names look the same are one room, spelled as it first was."""
+    rooms = [config.default_room]
+
+    def respelled(table: Any) -> Any:
+        if table.room is None:
+            return table
+        rooms.append(spelled_as(table.room, rooms))
+        return table.model_copy(update={"room": rooms[-1]})
+
+    cameras = {name: respelled(camera) for name, camera in config.cameras.items()}
+    if pir := config.pir and respelled(config.pir):
+        nodes = {name: respelled(node) for name, node in pir.nodes.items()}
+        pir = pir.model_copy(update={"nodes": nodes})
+    return config.model_copy(update={"cameras": cameras, "pir": pir})
 
 
 def configured_state_dir(path: Path) -> Path:
     """`state_dir` as written, for a machine that lacks the files which the other keys name."""
-    merged = reduce(_overlay, reversed(_read_layers(path).values()))
-    return Path(str(merged.get("state_dir", DEFAULT_STATE_DIR)))
-
-
-def _read_layers(path: Path) -> dict[Path, dict[str, Any]]:
-    """The file's own table, then that of each template."""
-    layers = {path: _read_toml(path)}
-    while (template := layers[path].pop("extends", None)) is not None:
-        if not isinstance(template, str) or not (path.parent / template).is_file():
-            raise InputError(f"{path}: extends: expected the path of a file, got {template!r}")
-        extending, path = path, (path.parent / template).resolve()
-        if path in layers or len(layers) > MAX_TEMPLATES:
-            raise InputError(
-                f"{extending}: extends: expected at most {MAX_TEMPLATES} templates, and no circle"
-            )
-        layers[path] = _read_toml(path)
-    return layers
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
-        return tomli.loads(path.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except tomli.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}{_typing_hint(error)}") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: nested too deeply") from error
-
-
-def _typing_hint(error: tomli.TOMLDecodeError) -> str:
-    """Names the key, and never the value, which may be a password."""
-    key, equals, value = error.doc.split("\n")[error.lineno - 1].partition("=")
-    if not equals or not error.msg.startswith(("Invalid value", "Expected newline")):
-        return ""
-    if any(quote in value for quote in "\u201c\u201d\u201e\u2018\u2019"):
-        return f'. {key.strip()}: expected straight quotes ("), not curly ones'
-    return f'. {key.strip()}: expected text in "quotes", a number like 1.5, true or false'
-
-
-def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _overlay(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in changes.items()
-    }
+    return Path(str(merge(read_layers(path)).get("state_dir", DEFAULT_STATE_DIR)))

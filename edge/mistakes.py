@@ -9,6 +9,9 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from edge.errors import listed
+from edge.names import spelled_as
+
 _MOST_LINES = 20
 _MAY_BE_SECRET = re.compile(r"password|^url |^source |[@{]")
 _EXPECTED = {
@@ -18,6 +21,8 @@ _EXPECTED = {
     "list_type": "expected a list in [brackets]",
     "string_type": 'expected text in "quotes"',
     "path_type": 'expected a path in "quotes"',
+    "too_long": "expected at most {max_length} items",
+    "too_short": "expected {min_length} or more items",
 }
 
 
@@ -28,12 +33,11 @@ def describe_mistakes(
     mistakes = error.errors()
     # A list whose only item is wrong is also reported as too short.
     parents = {mistake["loc"][:-1] for mistake in mistakes}
-    lines = [
+    told = [each for each in mistakes if each["type"] != "too_short" or each["loc"] not in parents]
+    return "\n".join(
         f"{_file_of(mistake['loc'], layers)}: {_dotted(mistake['loc'])}: {_explain(model, mistake)}"
-        for mistake in mistakes
-        if mistake["type"] != "too_short" or mistake["loc"] not in parents
-    ]
-    return "\n".join(lines[:_MOST_LINES])
+        for mistake in told[:_MOST_LINES]
+    )
 
 
 def _explain(model: type[BaseModel], mistake: ErrorDetails) -> str:
@@ -44,7 +48,8 @@ def _explain(model: type[BaseModel], mistake: ErrorDetails) -> str:
     meaning = fields[str(key)].description if key in fields else None
     if mistake["type"] == "missing":
         return f"missing; expected {meaning or 'a value'}"
-    expected = _EXPECTED.get(mistake["type"]) or mistake["msg"].removeprefix("Value error, ")
+    expected = _EXPECTED.get(mistake["type"], "").format_map(mistake.get("ctx", {}))
+    expected = expected or mistake["msg"].removeprefix("Value error, ")
     expected = expected.replace("Input should be", "expected")
     value = mistake["input"]
     if not _MAY_BE_SECRET.search(f"{key} {value!r}"):
@@ -89,11 +94,12 @@ def _file_of(keys: Sequence[str | int], layers: Mapping[Path, dict[str, Any]]) -
     def has(table: Any, keys: Sequence[str | int]) -> bool:
         if not keys or not isinstance(table, dict):
             return True
-        return keys[0] in table and has(table[keys[0]], keys[1:])
+        key = spelled_as(str(keys[0]), table)
+        return key in table and has(table[key], keys[1:])
 
     return next((path for path, table in layers.items() if has(table, keys)), next(iter(layers)))
 
 
 def _dotted(keys: Sequence[str | int]) -> str:
     parts = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys if key != "[key]")
-    return "".join(parts).lstrip(".")
+    return listed(["".join(parts).lstrip(".")])

@@ -1,4 +1,4 @@
-"""The names that settings and command lines share. It imports nothing heavy, for `--help`."""
+"""Names: the fixed ones, and how users' own compare. It imports nothing heavy, for `--help`."""
 
 import unicodedata
 from collections.abc import Collection
@@ -11,6 +11,11 @@ RuleName = Literal["fall", "helmet", "obstacles", "gestures"]
 RULE_NAMES: tuple[RuleName, ...] = get_args(RuleName)
 
 
+def folded(name: object) -> str:
+    """The same for names that differ in case, or in how a Mac spells their accents."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
 def spelled_as(name: str, known: Collection[str]) -> str:
     """The one of `known` that looks just like `name`, or else `name`.
 
@@ -19,9 +24,8 @@ def spelled_as(name: str, known: Collection[str]) -> str:
     """
     if name in known:
         return name
-    look = _look(name)
-    return next((each for each in known if _look(each) == look), name)
+    return next((each for each in known if look_of(each) == look_of(name)), name)
 
 
-def _look(name: str) -> str:
+def look_of(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()

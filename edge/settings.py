@@ -14,6 +14,8 @@ class Settings(BaseModel):
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
     """Anchor a relative path at the configuration file, since systemd starts us in `/`."""
+    if "\0" in str(path):
+        raise ValueError("expected a path without a NUL character")
     try:
         return (info.context or {}).get("folder", Path()) / path.expanduser()
     except RuntimeError as error:

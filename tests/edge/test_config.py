@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge.config import MAX_FILE_BYTES, load_config
+from edge.config import load_config
+from edge.config_files import MAX_FILE_BYTES
 from edge.errors import InputError
 from tests.support.common import edgewatch
 
@@ -61,6 +62,16 @@ def test_a_file_from_windows_reads_the_same(tmp_path):
         ('model = "fall"\nrules = ["fall"]', 'rules = ["gestures"]', "gestures has no built-in"),
         ("[mqtt]", 'extends = "edgewatch.toml"\n[mqtt]', "no circle"),
         ("[mqtt]", "x = " + "[" * 5000 + "\n[mqtt]", "nested too deeply"),
+        ("[pir]", f"[pir.{'a.' * 900}a]\n{'a.' * 900}a = 1\n[pir]", "nested too deeply"),
+        ('"room-12"', "9" * 5000, "a number that is too long"),
+        ('"room-12"', "0x" + "9" * 5000, "a number that is too long"),
+        ("rtsp://", "a:" * 100_000, "at most 4096 characters"),
+        ("bedroom]", "K\xfcche]", 'needs quotes: [cameras."living room"]'),
+        ("bedroom]", "\u5367\u5ba4]", 'needs quotes: [cameras."living room"]'),
+        ("rtsp://", "rtsp://me:p\\ss@", "source: expected 'single quotes'"),
+        ("[pir]", "zones.bed.points = [[0,1, 0,2]]\n[pir]", "points[0]: expected at most 2 items"),
+        ("[pir]", '"\\u001b[2J" = 1\n[pir]', "\\x1b[2J': unknown key"),
+        ('"state"', '"\\u0000"', "state_dir: expected a path without"),
         ("[mqtt]", "#" * MAX_FILE_BYTES, "larger than the limit"),
     ],
     ids=lambda text: text[:20],
@@ -108,6 +119,34 @@ def test_a_room_overrides_its_template_key_by_key(tmp_path):
     hall = config.cameras["hall"]
     assert (hall.address.location, hall.rotate) == ("/dev/video0", 90)
     assert hall.models == ["fall", "helmet"]
+
+
+TYPED, PASTED = "K\xfcche", "Ku\u0308che"  # as a Mac's file names spell it
+
+
+@pytest.mark.parametrize(("first", "other"), [(TYPED, PASTED), (PASTED, TYPED), ("a", "a ")])
+def test_rooms_that_look_the_same_are_one_and_keep_their_first_spelling(tmp_path, first, other):
+    text = SMALLEST.replace("[pir]", f'room = "{first}"\n[pir]\nroom = "{other}"')
+    nodes = (
+        f'nodes.a = {{address = "1", room = "{other}"}}\nnodes.b = {{address = "2", room = "b"}}'
+    )
+    config = load_config(write(tmp_path, text + nodes))
+    assert config.room_of("bedroom") == config.pir.room == first
+    assert [node.room for node in config.pir.nodes.values()] == [first, "b"]
+
+    config = load_config(write(tmp_path, text.replace("room-12", other)))
+    assert config.device == config.room_of("bedroom") == other
+
+
+def test_a_camera_and_its_zone_are_overridden_under_either_spelling(tmp_path):
+    zone = f'zones."{PASTED}" = {{kind = "rest", points = [[0, 0], [1, 0], [1, 1]]}}'
+    write(tmp_path, SMALLEST + f'[cameras."{PASTED}"]\nsource = 0\n{zone}', "site.toml")
+    room = f'extends = "site.toml"\n[cameras."{TYPED}"]\nzones."{TYPED}".kind = "ignore"'
+    cameras = load_config(write(tmp_path, room)).cameras
+    assert list(cameras) == ["bedroom", PASTED]
+    assert {name: zone.kind for name, zone in cameras[PASTED].zones.items()} == {PASTED: "ignore"}
+    with pytest.raises(InputError, match=r"edgewatch\.toml: cameras\..*kind: expected"):
+        load_config(write(tmp_path, room.replace("ignore", "ignored")))
 
 
 def test_a_mistake_in_a_template_names_the_template(tmp_path):
