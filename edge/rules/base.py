@@ -1,6 +1,6 @@
 """What every camera rule is given, and what it must offer."""
 
-import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 
 from edge.errors import InputError, listed
 from edge.findings import EventType, Finding
+from edge.names import folded
 from edge.rules.zones import Point, Zone, is_watched
 from edge.vision.detections import Detections
 from edge.vision.foreground import Foreground
@@ -81,8 +82,10 @@ class Rule(ABC):
 
 
 def plain_name(label: str) -> str:
-    """`NO-Hardhat` and `no_hardhat` are one name."""
-    return " ".join(re.findall(r"[^\W_]+", label.casefold()))
+    """`NO-Hardhat` and `no_hardhat` are one name. Vowel signs and emoji tell names apart."""
+    text = folded(label)
+    spaced = "".join(" " if unicodedata.category(sign)[0] == "P" else sign for sign in text)
+    return " ".join(spaced.split()) or text
 
 
 def pick_classes(

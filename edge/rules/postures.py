@@ -20,7 +20,7 @@ FILLERS = {"detected", "detection", "on", "the", "floor", "ground", "pose", "pos
 
 
 def _posture(label: str) -> Posture | None:
-    words = {word for word in plain_name(label).split() if not word.isdigit()} - FILLERS
+    words = {word for word in plain_name(label).split() if any(map(str.isalpha, word))} - FILLERS
     if not words <= LYING | UPRIGHT | PERSON | NEGATIONS:
         return None  # a thumbs down or a sleeping bag
     if words & UPRIGHT or (words & LYING and words & NEGATIONS):

@@ -71,3 +71,19 @@ def test_a_sign_that_cannot_be_seen_is_refused():
         cab().rules.expect("wave", 3, 0, "a")
     with pytest.raises(InputError, match="gestures"):
         Timeline(["person"]).rules.expect("point", 3, 0, "a")
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown", "other"),
+    [
+        ("\U0001f44d", "\U0001f44d", "\U0001f44e"),  # thumbs up and down
+        ("दिन", "दिन", "दान"),  # these differ in a vowel sign
+        ("?", "?", "!"),
+        ("Pu\xf1o", "pun\u0303o", "puno"),
+    ],
+)
+def test_signs_are_told_apart_in_any_script(asked, shown, other):
+    for held, result in ((shown, "done"), (other, "wrong")):
+        scene = Timeline([shown, other], rules=["gestures"])
+        scene.rules.expect(asked, 3, 0, "a")
+        assert scene.play(2, Thing(held, HAND)).details("result") == [result]

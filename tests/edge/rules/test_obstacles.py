@@ -35,6 +35,11 @@ def test_what_is_in_the_corridor_is_said_once(thing, phrases):
     assert walk().play(10, thing).details("phrase") == phrases
 
 
+def test_a_name_is_spoken_with_its_vowel_signs():
+    scene = Timeline(["कुर्सी"], rules=["obstacles"]).play(1, Thing("कुर्सी", AHEAD))
+    assert scene.details("phrase") == ["कुर्सी ahead"]
+
+
 @pytest.mark.parametrize("fps", [5, 30])
 def test_an_approach_grows_more_urgent_and_ends_when_passed(fps):
     scene = walk(fps=fps).play(9, approaching(10)).play(12)
