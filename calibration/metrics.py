@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from calibration.datasets.files import folded
 from calibration.datasets.samples import Dataset, Sample
 from edge.errors import InputError, listed
+from edge.names import folded
 from edge.vision.detections import Detections, box_areas, box_ious, box_overlaps
 
 log = logging.getLogger(__name__)

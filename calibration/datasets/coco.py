@@ -1,6 +1,7 @@
 """COCO datasets: one JSON file of pixel boxes for each split."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from edge.errors import InputError
 MAX_JSON_MB = 512
 _OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
 _PEEK_BYTES = 2**16
+_ENTRIES = re.compile(rb'"(images|annotations)"\s*:\s*\[(?!\s*")')
 
 
 def find_splits(tree: Tree) -> dict[str, Callable[[], Dataset]]:
@@ -26,11 +28,13 @@ def find_splits(tree: Tree) -> dict[str, Callable[[], Dataset]]:
 def _looks_like_coco(path: Path) -> bool:
     """Cheap, so that a huge training file is not parsed on the way to the validation split."""
     with path.open("rb") as file:
-        start = file.read(_PEEK_BYTES).replace(b"\0", b"")
-    keys = (b'"images"', b'"annotations"', b'"categories"')
+        peeked = file.read(_PEEK_BYTES)
+    start = peeked.replace(b"\0", b"")
     if start.lstrip().startswith(b"[") or path.name.startswith(_OTHER_TASKS):
         return False  # labelImg's and Roboflow's CreateML files are lists with "annotations"
-    return any(key in start for key in keys)
+    # Label Studio's YOLO export has a note with "categories" alone.
+    long_categories = len(peeked) == _PEEK_BYTES and b'"categories"' in start
+    return long_categories or bool(_ENTRIES.search(start))
 
 
 def _load_only(paths: list[Path], tree: Tree) -> Dataset:
@@ -110,7 +114,9 @@ def _category_names(content: dict[str, Any]) -> dict[str, str]:
 
 
 def _label(annotation: dict[str, Any], canvas: Canvas, class_ids: dict[str, int]) -> Label:
-    x, y, width, height = map(number, annotation["bbox"])
+    if not isinstance(bbox := annotation["bbox"], list) or len(bbox) != 4:
+        raise ValueError(f"a bbox of image {annotation['image_id']} is not [x, y, width, height]")
+    x, y, width, height = map(number, bbox)
     box = canvas.fractions([x, y, x + width, y + height])
     crowd = annotation.get("iscrowd") in (1, "1")
     return Label(class_ids[_id(annotation["category_id"])], box, crowd=crowd)

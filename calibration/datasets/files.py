@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
@@ -12,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 from PIL import ExifTags, Image
 
 from edge.errors import InputError
+from edge.names import folded
 from edge.vision.sources import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,6 @@ def split_in(*names: str) -> str:
     """The first split that these file or folder names mention: `valid` and `val2017` are val."""
     found = _SPLIT_WORD.search(" ".join(names).lower())
     return found[1] if found else UNSPLIT
-
-
-def folded(name: object) -> str:
-    """The same for names that differ in case, or in how a Mac spells their accents."""
-    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 class Tree:

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge.errors import InputError, listed
 from edge.manifest import MAX_CLASSES
+from edge.names import spelled_as
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class Dataset:
             raise InputError(f"the dataset has more than {MAX_CLASSES:,} classes")
 
     def renamed(self, names: dict[str, str]) -> "Dataset":
+        names = {spelled_as(old, self.classes): new for old, new in names.items()}
         if unknown := sorted(set(names) - set(self.classes)):
             raise InputError(
                 f"the dataset has no class {unknown[0]!r}; it has: {listed(self.classes)}"

@@ -10,7 +10,6 @@ from calibration.datasets.files import (
     UNSPLIT,
     Canvas,
     Tree,
-    folded,
     number,
     read_bytes,
     read_lines,
@@ -20,6 +19,7 @@ from calibration.datasets.files import (
 from calibration.datasets.samples import Dataset, Label, Sample
 from calibration.datasets.yolo import label_file
 from edge.errors import InputError
+from edge.names import folded
 
 _PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test|validation|default)", re.IGNORECASE)
 Annotations = dict[Path, tuple[Path, ElementTree.Element]]  # image: its XML file and content
@@ -45,7 +45,7 @@ def _read_annotations(tree: Tree) -> Annotations:
         stated = _text(content, "filename")
         own_name = path.stem + (PureWindowsPath(stated).suffix or ".jpg")
         image = tree.image_called(own_name, near=path) or tree.image_called(stated, near=path)
-        if image is None:
+        if image is None or len({tree.split_of(image), tree.split_of(path)} - {UNSPLIT}) > 1:
             orphans.append(path)
             continue
         # A file whose own image was deleted must not displace that of a namesake elsewhere.

@@ -1,59 +1,41 @@
 """YOLO datasets: one text file of normalised boxes for each image."""
 
-import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import product
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
-import yaml
-
-from calibration.datasets.files import (
-    UNSPLIT,
-    Tree,
-    folded,
-    number,
-    read_bytes,
-    read_lines,
-    read_text,
-    split_in,
-    warn_of_orphans,
-)
+from calibration.datasets.files import Tree, number, read_text, warn_of_orphans
 from calibration.datasets.samples import MAX_BOXES_PER_IMAGE, Dataset, Label, Sample
+from calibration.datasets.yolo_layout import (
+    NAME_FILES,
+    find_config,
+    listed_names,
+    listed_splits,
+    read_config,
+)
 from edge.errors import InputError
 from edge.manifest import MAX_CLASSES
 
-log = logging.getLogger(__name__)
-
-NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _OVERHANG = 0.5  # boxes may stick out of the image, but numbers further out are pixels
 
 
 def find_splits(tree: Tree, config_path: Path | None = None) -> dict[str, Callable[[], Dataset]]:
-    config_path = config_path or next(_configs(tree.root), None)
-    config = _read_config(config_path) if config_path else {}
-    splits = tree.by_split(tree.images)
-    for key in ("train", "val", "valid", "test"):
-        if config_path and config.get(key):
-            images = _listed_images(config[key], config_path, config.get("path") or "", tree)
-            splits |= {split_in(key): images} if images else {}
-            if split_in(key) not in splits and key != "test":  # Roboflow always names a test split
-                log.warning("%s: no images at %s: %s", config_path, key, config[key])
-    pairs = {
-        split: [(image, label_file(image, tree)) for image in images]
-        for split, images in splits.items()
-    }
-    if not any(text for split in pairs.values() for _, text in split):
+    config, splits = {}, tree.by_split(tree.images)
+    if config_path := config_path or find_config(tree):
+        config = read_config(config_path)
+        splits |= listed_splits(config, config_path, tree)
+    texts = {image: label_file(image, tree) for image in set(tree.images).union(*splits.values())}
+    if not any(texts.values()):
         return {}
-    return {split: partial(_load, found, config, tree) for split, found in pairs.items()}
+    return {split: partial(_load, images, texts, config, tree) for split, images in splits.items()}
 
 
-def _load(pairs: list[tuple[Path, Path | None]], config: dict, tree: Tree) -> Dataset:
-    texts = [text for _, text in pairs if text]
-    names = config.get("names") or _listed_names(tree, texts)
-    warn_of_orphans(_orphans({text.parent for text in texts}, tree))
+def _load(images: list[Path], texts: dict[Path, Path | None], config: dict, tree: Tree) -> Dataset:
+    pairs = [(image, texts[image]) for image in images]
+    names = config.get("names") or listed_names(tree, [text for _, text in pairs if text])
+    warn_of_orphans(_orphans(set(filter(None, texts.values())), tree))
     # In a pose dataset, keypoints follow the box and would pass for a polygon.
     read = partial(_read_labels, classes=len(names) or MAX_CLASSES, posed="kpt_shape" in config)
     samples = [Sample.from_labels(image, read(text) if text else []) for image, text in pairs]
@@ -63,12 +45,14 @@ def _load(pairs: list[tuple[Path, Path | None]], config: dict, tree: Tree) -> Da
     return Dataset([str(class_id) for class_id in range(count)], samples, named=False)
 
 
-def _orphans(folders: set[Path], tree: Tree) -> list[Path]:
-    """The text files there that no image is named like, as when its format is not one we read."""
-    stems = {folded(name) for image in tree.images for name in (image.stem, image.name)}
-    texts = (text for text in tree.ending_in(".txt") if text.parent in folders)
+def _orphans(used: set[Path], tree: Tree) -> list[Path]:
+    """Label files whose image is gone, in a format that we do not read, or in another folder."""
+    folders = {text.parent for text in used}
     return [
-        text for text in texts if folded(text.stem) not in stems and text.name not in NAME_FILES
+        text
+        for text in tree.ending_in(".txt")
+        if text not in used and text.name.lower() not in NAME_FILES
+        if text.parent in folders or "labels" in text.parts[len(tree.root.parts) :]
     ]
 
 
@@ -122,94 +106,3 @@ def label_file(image: Path, tree: Tree) -> Path | None:
         if text := tree.in_any_case(place.with_name(place.name + suffix)):
             return text
     return None
-
-
-def _homes(root: Path) -> list[Path]:
-    """Where a dataset's own files may be, also when `root` is just one split's images."""
-    homes = [root]
-    while len(homes) < 3 and (homes[-1].name == "images" or split_in(homes[-1].name) != UNSPLIT):
-        homes.append(homes[-1].parent)
-    return homes
-
-
-def _configs(root: Path) -> Iterator[Path]:
-    for home in _homes(root):
-        for path in sorted(home.glob("*.y*ml"), key=lambda path: (path.stem != "data", path)):
-            if path.stem == "data" or re.search(
-                rb"(?m)^(\xef\xbb\xbf)?names\s*:", read_bytes(path)
-            ):
-                yield path
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        # BaseLoader keeps every value as text, so classes called `no` or `01` stay as written.
-        config = yaml.load(read_text(path, limit_mb=1), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
-    names = config.get("names") if isinstance(config, dict) else None
-    if isinstance(names, dict):
-        names = [names.get(str(class_id)) for class_id in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        raise InputError(f"{path}: 'names' must list the classes, or number them from 0")
-    return config | {"names": names}
-
-
-def _listed_names(tree: Tree, label_files: list[Path]) -> list[str]:
-    """labelImg writes a list in every folder, and numbers the classes as they are first used."""
-    folders = sorted({text.parent for text in label_files}) or [tree.root]
-    files = dict.fromkeys(_name_file(folder, tree) for folder in folders)
-    lists = {path: _read_names(path) for path in files if path}
-    if not lists:
-        return []
-    longest = max(lists, key=lambda path: len(lists[path]))
-    for path, names in lists.items():
-        if names != lists[longest][: len(names)]:
-            raise InputError(
-                f"{longest} and {path} number the classes differently; "
-                "renumber one folder's labels, or remove the list that is wrong"
-            )
-    return lists[longest]
-
-
-def _name_file(labels: Path, tree: Tree) -> Path | None:
-    folders = (labels, *_homes(tree.root), labels.parent)
-    files = (folder / name for folder in folders for name in NAME_FILES)
-    return next(filter(Path.is_file, files), None)
-
-
-def _read_names(path: Path) -> list[str]:
-    names = [line.strip() for line in read_text(path).rstrip().splitlines()]
-    if "" in names:  # Tools disagree on whether such a line takes a class number.
-        raise InputError(
-            f"{path}: line {names.index('') + 1} is empty; remove it or name its class"
-        )
-    return names
-
-
-def _listed_images(entries: Any, config_path: Path, base: Any, tree: Tree) -> list[Path]:
-    """The images behind one split of data.yaml: folders, or text files that list images."""
-    images = []
-    for entry in entries if isinstance(entries, list) else [entries]:
-        if not isinstance(entry, str) or not isinstance(base, str):
-            raise InputError(f"{config_path}: a split must be a path or a list of paths")
-        place = _locate(entry, config_path.parent, base)
-        if place and place.is_dir():
-            images += Tree(place).images
-        elif place:
-            images += [_listed_image(line, place, tree) for line in read_lines(place)]
-    return images
-
-
-def _listed_image(line: str, listing: Path, tree: Tree) -> Path:
-    image = _locate(line, listing.parent) or tree.image_called(line, near=listing)
-    if image is None:
-        raise InputError(f"{listing} lists {line}, but there is no such image")
-    return image
-
-
-def _locate(stated: str, home: Path, base: str = "") -> Path | None:
-    """Paths written on another machine, and Roboflow's `../train`, still end the right way."""
-    parts = PureWindowsPath(stated).parts
-    tails = [home.joinpath(*parts[skip:]) for skip in range(len(parts)) if parts[skip] != ".."]
-    return next((path for path in (*tails, home / base / stated) if path.exists()), None)

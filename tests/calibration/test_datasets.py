@@ -114,6 +114,25 @@ LAYOUTS = {
         "classes.txt": "helmet\nhead\nvest",
     },
     "YOLO beside a CreateML file": yolo(**{"a.json": '[{"image": "a.jpg", "annotations": []}]'}),
+    "Label Studio YOLO": yolo(**{"notes.json": '{"categories": [{"id": 0}], "info": {}}'}),
+    "YOLO beside a summary": yolo(**{"stats.json": '{"annotations": 1, "images": ["a.jpg"]}'}),
+    "class names in another case": {"a.jpg": JPEG, "a.txt": LINE, "Classes.txt": NAMES},
+    "unzipped into a folder, with data.yaml": {
+        "site/valid/images/a.jpg": JPEG,
+        "site/valid/labels/a.txt": LINE,
+        "site/data.yaml": "val: ../valid/images\nnames: [head, helmet]",
+    },
+    "unzipped into a folder, with classes.txt": {
+        "site/images/val/a.jpg": JPEG,
+        "site/labels/val/a.txt": LINE,
+        "site/classes.txt": NAMES,
+    },
+    "validation images beside the dataset": {
+        "images/b.jpg": JPEG,
+        "../site 2/images/a.jpg": JPEG,
+        "../site 2/labels/a.txt": LINE,
+        "data.yaml": "train: images\nval: ../site 2/images\nnames: [head, helmet]",
+    },
     "semicolons and decimal commas": yolo("1;0,3;0,5;0,4;0,6"),
     "spaces and decimal commas": yolo("1 0,3 0,5 0,4 0,6"),
     "commas": yolo("1.0,0.3,0.5,0.4,0.6"),
@@ -230,6 +249,28 @@ def test_labels_and_splits_that_lead_nowhere_are_named(tmp_path, caplog):
     assert labels.startswith("left out 1 label files") and labels.endswith("b.txt")
 
 
+def test_a_split_that_is_not_there_is_not_taken_for_all_the_images(tmp_path):
+    files = {"images/train/a.jpg": JPEG, "labels/train/a.txt": LINE}
+    files["data.yaml"] = "train: images/train\nval: ../valid/images\nnames: [a, b]"
+    assert dataset_splits(write(tmp_path, files)) == ["train"]
+
+
+def test_labels_in_a_misnamed_folder_are_named(tmp_path, caplog):
+    files = {"images/1/a.jpg": JPEG, "labels/1/a.txt": LINE, "images/2/b.jpg": JPEG}
+    load_dataset(write(tmp_path, files | {"labels/two/b.txt": LINE}))
+    assert caplog.messages[0].endswith("two/b.txt")
+
+
+def test_voc_labels_do_not_pass_to_a_namesake_in_another_split(tmp_path):
+    files = {"val/a.jpg": JPEG, "val/b.jpg": JPEG, "val/b.xml": xml(), "train/a.xml": xml()}
+    assert [len(each.boxes) for each in load_dataset(write(tmp_path, files)).samples] == [0, 1]
+
+
+def test_a_class_is_renamed_however_its_accent_is_encoded(tmp_path):
+    dataset = load_dataset(write(tmp_path, yolo(**{"classes.txt": "te\u0302te\nhelmet"})))
+    assert dataset.renamed({"t\xeate": "head"}).classes == ["head", "helmet"]
+
+
 def test_a_no_break_space_in_a_class_name_is_a_space(tmp_path):
     files = yolo(**{"classes.txt": "head\nhard\xa0hat"})
     assert load_dataset(write(tmp_path, files)).classes == ["head", "hard hat"]
@@ -255,6 +296,14 @@ def test_difficult_and_crowd_flags(tmp_path):
 def test_a_split_or_a_file_can_be_named_directly(tmp_path, layout, inside):
     dataset = load_dataset(write(tmp_path, LAYOUTS[layout]) / inside)
     assert (len(dataset.samples), dataset.classes[-1]) == (1, "helmet")
+
+
+@pytest.mark.parametrize("inside", ["test", "test/images"])
+def test_a_splits_folder_gives_its_own_images_whatever_data_yaml_lists(tmp_path, inside):
+    files = LAYOUTS["Roboflow YOLO"] | {"test/images/t.jpg": JPEG, "test/labels/t.txt": LINE}
+    dataset = load_dataset(write(tmp_path, files) / inside)
+    assert [sample.image.name for sample in dataset.samples] == ["t.jpg"]
+    assert dataset.classes == ["no", "helmet"]
 
 
 def test_splits(tmp_path):
@@ -292,6 +341,9 @@ def test_classes_without_names_take_the_models(tmp_path):
             "number the classes differently",
         ),
         (yolo(**{"data.yaml": "names: [a"}), "not valid YAML"),
+        (yolo(**{"data.yaml": 'names: ["\\UFFFFFFFF"]'}), "not valid YAML"),
+        (yolo(**{"a.yaml": "names: [a, b]", "b.yaml": "names: [b, a]"}), "name the one to use"),
+        ({"a.jpg": JPEG, "val.json": coco(bbox=[])}, r"bbox of image 3 is not \[x, y"),
         (yolo(**{"data.yaml": "names: {1: a}"}), "'names' must list the classes"),
         ({"a.jpg": JPEG, "a.xml": xml()[:-5]}, "not valid XML"),
         ({"a.jpg": JPEG, "a.xml": xml(box=(1, 2, 3, ""))}, "needs a <name> and a <bndbox>"),
