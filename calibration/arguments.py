@@ -1,10 +1,9 @@
 """The INT8 options of `edgewatch export`. Importing this loads nothing heavy."""
 
 import argparse
-from pathlib import Path
 
 from calibration.quantize.targets import TARGETS
-from edge.arguments import between
+from edge.arguments import between, user_path
 from edge.errors import InputError
 
 
@@ -12,14 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("INT8")
     group.add_argument(
         "--calib",
-        type=_path,
+        type=user_path,
         action="append",
         metavar="IMAGES",
         help="images, a dataset or video to calibrate on, best from the site; may be repeated",
     )
     group.add_argument(
         "--val",
-        type=_path,
+        type=user_path,
         metavar="DATASET",
         help="labelled images to judge INT8 on (default: a quarter of --calib, against FP32)",
     )
@@ -65,7 +64,3 @@ def check(args: argparse.Namespace) -> None:
     for path in [*(args.calib or []), args.val]:
         if path and not path.exists():
             raise InputError(f"{path} does not exist")
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()

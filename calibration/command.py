@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edge.arguments import user_path
 from edge.names import BACKEND_NAMES
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="a bundle's folder, or a built-in name")
     parser.add_argument(
-        "dataset", metavar="DATASET", type=Path, help="a YOLO, Pascal VOC or COCO dataset"
+        "dataset", metavar="DATASET", type=user_path, help="a YOLO, Pascal VOC or COCO dataset"
     )
     parser.add_argument("--split", metavar="NAME", help="default: val, else test, else all")
     parser.add_argument("--precision", choices=("fp32", "fp16", "int8"), help="default: as shipped")

@@ -2,8 +2,10 @@
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 
 def between(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:
@@ -24,3 +26,8 @@ def height_by_width(text: str) -> tuple[int, int]:
     if not match:
         raise argparse.ArgumentTypeError(f"expected HEIGHTxWIDTH, such as 384x640, not {text!r}")
     return int(match[1]), int(match[2] or match[1])
+
+
+def user_path(text: str | Path) -> Path:
+    """As a shell would have it: a `~` that names no user is part of a file's name."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for those)

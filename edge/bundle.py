@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
+from edge.arguments import user_path
 from edge.errors import InputError
 from edge.manifest import ANY_TARGET, FORMAT, File, Graph, Manifest
 
@@ -94,7 +95,7 @@ def describe_file(path: Path) -> File:
 def load_bundle(name_or_path: str | Path) -> Bundle:
     """Open and verify a bundle. A bare built-in name means the built-in; `./fall` is a folder."""
     built_in = name_or_path in BUILT_IN
-    folder = BUILT_IN_FOLDER / name_or_path if built_in else Path(name_or_path).expanduser()
+    folder = BUILT_IN_FOLDER / name_or_path if built_in else user_path(name_or_path)
     manifest = read_manifest(folder)
     if sum(file.size for file in manifest.files) > MAX_BUNDLE_BYTES:
         raise InputError(f"{folder} is over the limit of {MAX_BUNDLE_BYTES >> 30} GB for a bundle")

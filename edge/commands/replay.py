@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.rule and not args.config:
         raise InputError(f"give --rule ({', '.join(RULE_NAMES + PIR_RULES)}) or --config")
+    if args.camera and not args.config:
+        raise InputError("--camera names a camera of --config, so give that too")
     from edge.config import load_config
     from edge.replayers import VideoReplayer, recording_events
 

@@ -2,18 +2,22 @@
 
 import argparse
 import os
-from pathlib import Path
 
 from calibration import arguments as calibration_arguments
-from edge.arguments import height_by_width
+from edge.arguments import height_by_width, user_path
 from edge.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a YOLO .pt or .onnx file, or our own checkpoint"
+        "model",
+        type=user_path,
+        metavar="MODEL",
+        help="a YOLO .pt or .onnx file, or our own checkpoint",
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="folder to write")
+    parser.add_argument(
+        "--out", type=user_path, required=True, metavar="BUNDLE", help="folder to write"
+    )
     parser.add_argument(
         "--imgsz",
         type=height_by_width,
@@ -36,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from calibration.int8 import add_int8
     from export.pipeline import export_model
 
-    out = args.out.expanduser().resolve()
+    out = args.out.resolve()
     report = out.parent / f"{out.name}-report.html"
     if args.calib and out.parent.exists() and not os.access(out.parent, os.W_OK):
         raise InputError(
@@ -45,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         )
     given = {"classes": args.classes, "threshold": args.threshold}
     manifest = export_model(
-        args.model.expanduser(),
+        args.model,
         out,
         args.imgsz,
         quantise=(lambda folder: add_int8(folder, args, report)) if args.calib else None,

@@ -178,6 +178,8 @@ def test_what_is_not_a_bundle_gets_the_way_forward(tmp_path):
     for path, message in [("best.pt", "edgewatch export"), ("fal", "fall, helmet, pir")]:
         with pytest.raises(InputError, match=message):
             load_bundle(tmp_path / path)
+    with pytest.raises(InputError, match="no bundle at ~nobody-here"):
+        load_bundle("~nobody-here")
 
 
 def test_a_fuzzed_manifest_is_refused_or_works(bundle):

@@ -98,6 +98,10 @@ def test_a_rule_without_a_built_in_model_asks_for_one(cli):
     assert "built-in one; give --model" in cli("fall.mp4", "--rule", "gestures", status=2)[1]
 
 
+def test_a_camera_without_its_configuration_is_not_ignored(cli):
+    assert "--config" in cli("fall.mp4", "--rule", "fall", "--camera", "hall", status=2)[1]
+
+
 def test_a_file_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     np.savetxt(tmp_path / "\u6d74\u5ba4.csv", simulated_walk().T, "%d", ",")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONIOENCODING": "latin-1"}}
