@@ -2,7 +2,7 @@
 
 import signal
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -17,15 +17,15 @@ USER, PASSWORD = "admin", "p@ss#w/rd"
 _DELIMITER = b"\0\0\0\1\x09"
 
 
-def encode(images: Iterable[np.ndarray], crf: int = 23, h: int = 264) -> bytes:
-    """H.264 or H.265 as a camera makes it: no B-frames, and a key frame each second."""
+def encode(images: Iterable[np.ndarray], crf: int = 23, h: int = 264, key_s: int = 1) -> bytes:
+    """H.264 or H.265 as a camera makes it, with a key frame every `key_s` seconds."""
     rest = iter(images)
     first = next(rest)
     command = (
         f"ffmpeg -v error -f rawvideo -pix_fmt bgr24 -s {first.shape[1]}x{first.shape[0]} -r {FPS} "
         f"-i - -c:v libx{h} -preset veryfast -bf 0 -crf {crf} -pix_fmt yuv420p "
-        f"-x{h}-params aud=1:repeat-headers=1:keyint={FPS}:scenecut=0"
-        + (" -f h264 -" if h == 264 else ":open-gop=0:bframes=0:log-level=error -f hevc -")
+        f"-x{h}-params aud=1:repeat-headers=1:keyint={key_s * FPS}:scenecut=0"
+        + (" -f h264 -" if h == 264 else ":open-gop=0:bframes=0:wpp=0:log-level=error -f hevc -")
     )
     raw = b"".join(image.tobytes() for image in chain([first], rest))
     return subprocess.run(command.split(), input=raw, stdout=subprocess.PIPE, check=True).stdout
@@ -47,15 +47,16 @@ def faulty_clips() -> dict[str, bytes]:
         "healthy": healthy,
         "frozen": first_frame,
         "covered": encode(with_noise(np.full_like(room, 12))),
-        "damaged": _damage(encode(with_noise(room), crf=12)),
+        "damaged": cut_short(encode(with_noise(room), crf=12), lambda number: number % 3 == 2),
         "resized": encode(with_noise(cv2.resize(room, (256, 192)))),
     }
 
 
-def _damage(clip: bytes) -> bytes:
-    """Loses the second half of every third frame, as a bad link does."""
-    frames = clip.split(_DELIMITER)
-    return _DELIMITER.join(f[: len(f) // 2] if n % 3 == 2 else f for n, f in enumerate(frames))
+def cut_short(clip: bytes, chosen: Callable[[int], bool]) -> bytes:
+    """Loses the second half of the chosen frames, as a bad link or a full buffer does."""
+    delimiter = clip[: len(_DELIMITER)]
+    frames = enumerate(clip.split(delimiter)[1:])
+    return b"".join(delimiter + (f[: len(f) // 2] if chosen(n) else f) for n, f in frames)
 
 
 class RtspCameras:

@@ -140,7 +140,7 @@ class Camera:
     def _on_glimpse(self, glimpse: Glimpse) -> None:
         self._arrived_at = time.monotonic()
         if self.capture.address.live:
-            self._sight.see(glimpse.time, glimpse.shape, glimpse.thumbnail)
+            self._sight.see(glimpse.time, glimpse.shape, glimpse.thumbnail, glimpse.key_frame)
         if self._ready and (
             self._gate.passes(glimpse.time, glimpse.thumbnail) or not self._resting
         ):
@@ -166,7 +166,7 @@ class Camera:
             return "no_picture", capture.problem or f"{capture.address} sends no picture"
         if overdue:
             return "inference", f"its pictures are not being examined: {self._error or 'stalled'}"
-        if capture.log.damaged(now):
+        if capture.damage.damaged(now):
             return "damaged", "the video is damaged; check the network and the cable"
         if self._sight.problem:
             return self._sight.problem

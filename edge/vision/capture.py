@@ -13,6 +13,7 @@ from edge.errors import InputError
 from edge.logs import redact
 from edge.ops.heartbeat import Heartbeat
 from edge.vision.address import Address
+from edge.vision.damage import DamageCheck
 from edge.vision.decoder_handle import DecoderHandle, spawn_decoder
 from edge.vision.decoder_log import DecoderLog
 from edge.vision.frame import Frame, rotated
@@ -32,6 +33,7 @@ class Glimpse(NamedTuple):
     time: float
     shape: tuple[int, ...]
     thumbnail: np.ndarray
+    key_frame: bool  # one has come since the last glimpse, or is this one
     fetch: Callable[[], Frame]  # valid until `on_glimpse` returns
 
 
@@ -49,7 +51,7 @@ class Capture:
         self.problem = ""  # why the last attempt failed
         self.ended = False
         self.decoded = 0
-        self.log = DecoderLog()
+        self.log, self.damage = DecoderLog(), DamageCheck()
         self.heartbeat = Heartbeat(f"camera {name}")
         self._name, self._on_glimpse, self._rotate = name, on_glimpse, rotate
         self._playing, self._stopping = threading.Event(), threading.Event()
@@ -94,17 +96,18 @@ class Capture:
         self.problem = problem
 
     def _read(self, decoder: DecoderHandle) -> None:
-        self.log, first_index = DecoderLog(), self.decoded
+        self.log, self.damage, first_index = DecoderLog(), DamageCheck(), self.decoded
         while not (self.address.live or self._playing.wait(_POLL_S) or self._stopping.is_set()):
             self.heartbeat.beat()
         decoder.send(self.address)
         limit = OPEN_LIMIT_S
         while news := self._next_picture(decoder, limit):
-            shape, thumbnail, taken, index = news
+            shape, thumbnail, key_frame, taken, index = news
             self.decoded, self.problem, self.log.complaint = first_index + index + 1, "", ""
             self._check_format(shape)
+            self.damage.see(taken, thumbnail, key_frame, self.log.take_mishaps())
             fetch = partial(self._fetch, decoder, shape, taken)
-            self._on_glimpse(Glimpse(taken, shape, thumbnail, fetch))
+            self._on_glimpse(Glimpse(taken, shape, thumbnail, key_frame, fetch))
             decoder.send(self.interval)
             limit = SILENCE_LIMIT_S if self.address.live else OPEN_LIMIT_S
         self.ended = True

@@ -46,17 +46,18 @@ def send_frames(address: Address, parent: int, memory: int) -> None:
     times = _arrivals(video.advance(), address) if address.live else paced(video.advance())
     answers = select.poll()
     answers.register(parent, select.POLLIN)
-    due, sent_at, answered = -math.inf, -math.inf, True
+    due, sent_at, answered, key_frame = -math.inf, -math.inf, True, False
     for index, now in enumerate(times):
         if index == 0:
             decoder_log.mark(decoder_log.FIRST_PICTURE)
+        key_frame = key_frame or video.at_key_frame
         if not answered and answers.poll(0):
             due, answered = max(due + receive(parent), sent_at), True
         if answered and now >= due:
             shared = _convert(video, shared, memory)
-            send(parent, ("frame", shared.shape, thumbnail(shared), now, index))
+            send(parent, ("frame", shared.shape, thumbnail(shared), key_frame, now, index))
             # Half a frame of slack, or jitter would drop every other frame at the camera's rate.
-            sent_at, answered = now - video.frame_period / 2, False
+            sent_at, answered, key_frame = now - video.frame_period / 2, False, False
             due = max(due, sent_at)
         if index == 0:
             return_free_memory()  # probing the stream took a decoder of its own

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections import deque
+from dataclasses import dataclass
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ _DAMAGE = re.compile(
     r"error while decoding|concealing|corrupt|slice_header error|Invalid NAL|Error splitting"
     r"|error (count|dc|y=)|bad vlc|Could not find ref|cu_qp_delta|damaged|Error at MB"
 )
-_DAMAGED_SECONDS_IN_TEN = 5
 # H.265 seldom complains. It shows every picture, but reports only those that it could finish.
 _SHOWN, _FINISHED = b"Output frame with POC", b"Decoded frame with POC"
 _MOST_UNDER_WAY = 4
@@ -35,6 +34,12 @@ _MOST_UNDER_WAY = 4
 def mark(stage: str) -> None:
     """For the decoding process, whose standard output is the log."""
     print(f"{_PREFIX}{_VERBOSE}] {stage}")
+
+
+@dataclass
+class Mishaps:
+    errors: bool = False
+    overread: bool = False  # a JPEG ended early; sound cameras also do that, by a few bytes
 
 
 class DecoderLog:
@@ -52,15 +57,16 @@ class DecoderLog:
         self._part_line = b""
         self._unfinished_pictures = 0
         self._sizes: set[str] = set()
-        self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
+        self._mishaps = Mishaps()
 
     @property
     def resized(self) -> bool:
         return self._too_tall or len(self._sizes) > 1
 
-    def damaged(self, now: float) -> bool:
-        seconds = self._damaged_seconds
-        return len(seconds) == seconds.maxlen and now - seconds[0] < 10
+    def take_mishaps(self) -> Mishaps:
+        """Those since the last call."""
+        mishaps, self._mishaps = self._mishaps, Mishaps()
+        return mishaps
 
     def read(self, output: bytes, now: float) -> None:
         lines, _, self._part_line = (self._part_line[-4096:] + output).rpartition(b"\n")
@@ -68,23 +74,21 @@ class DecoderLog:
             log.debug("%s", text)
             self._note_format(text, now)
             if _DAMAGE.search(text):
-                self._note_damage(now)
+                self._mishaps.errors = True
+            elif text.startswith("overread"):
+                self._mishaps.overread = True
             elif int(level) <= _ERROR:
                 self.complaint = self.complaint or text
         self._unfinished_pictures += lines.count(_SHOWN) - lines.count(_FINISHED)
         if self._unfinished_pictures > _MOST_UNDER_WAY:
             self._unfinished_pictures = _MOST_UNDER_WAY
-            self._note_damage(now)
+            self._mishaps.errors = True
 
     def read_errors(self, output: bytes) -> None:
         """Standard error is GStreamer's."""
         text = output.decode(errors="replace").strip()
         log.debug("%s", text)
         self.complaint = self.complaint or text.partition("\n")[0]
-
-    def _note_damage(self, now: float) -> None:
-        if int(now) not in self._damaged_seconds:
-            self._damaged_seconds.append(int(now))
 
     def _note_format(self, text: str, now: float) -> None:
         if text == OPENED:  # opening probes every track, and each has a size of its own

@@ -14,6 +14,7 @@ import numpy as np
 from edge import MAX_PIXELS
 from edge.errors import InputError
 from edge.vision.address import Address
+from edge.vision.packets import Packets, picture_size
 
 NETWORK_TIMEOUT_MS = 8000
 _BAD_PACKETS_IN_A_ROW = 100
@@ -28,10 +29,10 @@ class Video:
         if not self._capture.isOpened():
             wanted = "connect to" if address.kind == "stream" else "read video from"
             raise InputError(f"cannot {wanted} {address}")
-        self._check_size(
-            int(self._capture.get(cv2.CAP_PROP_FRAME_WIDTH)),
-            int(self._capture.get(cv2.CAP_PROP_FRAME_HEIGHT)),
-        )
+        self._check_size(*picture_size(self._capture))
+        # A named pipe cannot be read twice.
+        on_disk = not address.live and Path(address.location).is_file()
+        self._packets = Packets(f"file:{address.location}") if on_disk else None
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.frame_period = 1 / rate if 0 < rate <= 1000 else 1 / 25
 
@@ -45,10 +46,20 @@ class Video:
             if count == 0 or stamp + offset <= now:  # joined recordings restart their stamps
                 offset = now + self.frame_period - stamp
             count, now = count + 1, stamp + offset
+            if self._packets and self._packets.next_is_resized():  # OpenCV would garble the rest
+                raise InputError(
+                    f"{self._address} changes its picture size at {now:.1f} s; cut it in two there"
+                )
             yield now
         if self._address.live:
             raise InputError(f"{self._address} stopped sending pictures")
         self._check_whole(count, now)
+
+    @property
+    def at_key_frame(self) -> bool:
+        """A pipeline hands over decoded frames, and does not say which of them were key frames."""
+        frame_type = self._capture.get(cv2.CAP_PROP_FRAME_TYPE)
+        return frame_type == ord("I") and self._address.kind != "gstreamer"
 
     def image(self, into: np.ndarray | None = None) -> np.ndarray:
         """The current frame, in `into` if that has its shape."""
@@ -72,10 +83,7 @@ class Video:
         if max(count, last_time / self.frame_period) >= enough:
             return
         # A clip trimmed without re-encoding keeps packets that it never shows.
-        packets = cv2.VideoCapture(
-            f"file:{self._address.location}", cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1]
-        )
-        if sum(iter(packets.grab, False)) < enough:
+        if not self._packets or self._packets.total() < enough:
             raise InputError(
                 f"{self._address} is cut short: {count} of {promised:.0f} frames could be read"
             )

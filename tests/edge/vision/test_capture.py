@@ -6,7 +6,7 @@ import logging
 import subprocess
 import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -16,13 +16,14 @@ import psutil
 import pytest
 
 from benchmarks.faults.broker import free_port
-from benchmarks.faults.cameras import FPS, RtspCameras, encode, with_noise
+from benchmarks.faults.cameras import FPS, RtspCameras, cut_short, encode, with_noise
 from edge.errors import InputError
 from edge.vision import capture as capture_module
 from edge.vision import capture_process
 from edge.vision.address import parse_address
 from edge.vision.capture import Capture
 from edge.vision.sources import read_frames
+from tests.support.clips import ROOM
 from tests.support.common import wait_for
 
 # Lower, narrower only, and higher: OpenCV garbles each of these in another way.
@@ -58,6 +59,7 @@ class MjpegCamera(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             while True:
                 jpeg = cv2.imencode(".jpg", next(greeting, self.server.image))[1].tobytes()
+                jpeg = self.server.edit(jpeg, self.path)
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                 self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
                 time.sleep(0.02)
@@ -66,7 +68,7 @@ class MjpegCamera(BaseHTTPRequestHandler):
 @pytest.fixture
 def mjpeg():
     with ThreadingHTTPServer(("127.0.0.1", 0), MjpegCamera) as server:
-        server.greeting, server.image = [], grey()
+        server.greeting, server.image, server.edit = [], grey(), lambda jpeg, _path: jpeg
         server.url = f"http://admin:hunter2@127.0.0.1:{server.server_port}/video"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -99,22 +101,40 @@ def test_h265_is_followed_to_each_new_size(tmp_path):
         )
 
 
-def test_h265_frames_that_hold_junk_are_damage_and_sound_ones_are_not(tmp_path):
-    whole = encode(with_noise(grey((360, 640, 3)), seconds=1), crf=18, h=265)
-    start = whole[:5]  # of every frame
+def assert_only_the_broken_are_damaged(sound, broken):
+    with ExitStack() as stack:
+        sound, broken = (
+            [stack.enter_context(capturing(url))[0] for url in urls] for urls in (sound, broken)
+        )
+        for capture in broken:
+            wait_for(lambda capture=capture: capture.damage.damaged(time.monotonic()), 60)
+        for capture in sound:
+            wait_for(lambda capture=capture: capture.decoded > 6 * FPS, 60)
+            assert not capture.damage.damaged(time.monotonic())
+
+
+def test_junk_and_pictures_cut_short_are_damage_even_if_only_in_key_frames(tmp_path):
+    room = with_noise(cv2.resize(ROOM, (640, 360)), seconds=4)
+    h264, h265 = encode(room, crf=18, key_s=4), encode(room, crf=18, h=265)
+    start = h265[:5]  # of every frame
     random = np.random.default_rng(0)
-    junk = start.join(
-        frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
-        for frame in whole.split(start)
-    )
-    with (
-        RtspCameras(tmp_path, {"whole": whole, "junk": junk}) as server,
-        capturing(server.url("whole")) as (sound, _),
-        capturing(server.url("junk")) as (broken, _),
-    ):
-        wait_for(lambda: broken.log.damaged(time.monotonic()), 60)
-        wait_for(lambda: sound.decoded > 6 * FPS, 60)
-        assert not sound.log.damaged(time.monotonic())
+    broken = {
+        "junk": start.join(
+            frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
+            for frame in h265.split(start)
+        ),
+        "cut264": cut_short(h264, lambda number: number == 0),
+        "cut265": cut_short(h265, lambda number: number % FPS == 0),
+    }
+    sound = {"whole264": h264, "whole265": h265}
+    with RtspCameras(tmp_path, sound | broken) as server:
+        assert_only_the_broken_are_damaged(map(server.url, sound), map(server.url, broken))
+
+
+def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not(mjpeg):
+    mjpeg.greeting = itertools.cycle(with_noise(ROOM))
+    mjpeg.edit = lambda jpeg, path: jpeg[: len(jpeg) // 2 if path.endswith("half") else -60]
+    assert_only_the_broken_are_damaged([mjpeg.url], [f"{mjpeg.url}/half"])
 
 
 def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_once(tmp_path, caplog):

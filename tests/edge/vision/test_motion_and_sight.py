@@ -31,11 +31,11 @@ def test_a_small_slow_slide_is_motion_even_in_the_dark(light):
     assert all(passed(map(sliding, range(60))))
 
 
-def cause_after_15_s(image_at):
+def cause_after_15_s(image_at, key_frame_steps=4):
     check = SightCheck()
     for step in range(31):
         image = image_at(step)
-        check.see(step / 2, image.shape, thumbnail(image))
+        check.see(step / 2, image.shape, thumbnail(image), step % key_frame_steps == 0)
     return check.problem and check.problem[0]
 
 
@@ -53,6 +53,8 @@ HAND = np.linspace(20, 90, 320)[None, :, None] * np.ones((240, 1, 3))
         (lambda step: noisy(ROOM * 0.25, 2, step), None),  # dim
         (lambda step: noisy(ROOM, 2, step // 20), None),  # changes only at key frames, 10 s apart
         (lambda step: ROOM, "frozen"),
+        (lambda step: with_clock(ROOM.copy(), step), "frozen"),
+        (lambda step: cv2.circle(ROOM.copy(), (step * 4, 120), 3, (255,) * 3), None),  # no noise
         (lambda step: np.zeros_like(ROOM), "covered"),
         (lambda step: np.full_like(ROOM, 255), "covered"),  # dazzled
         (lambda step: noisy(HAND, 6, step), "covered"),
@@ -62,3 +64,7 @@ HAND = np.linspace(20, 90, 320)[None, :, None] * np.ones((240, 1, 3))
 )
 def test_only_a_blind_camera_has_a_problem(image_at, cause):
     assert cause_after_15_s(image_at) == cause
+
+
+def test_a_clock_may_be_all_that_changes_between_a_still_rooms_key_frames():
+    assert cause_after_15_s(lambda step: with_clock(ROOM.copy(), step), key_frame_steps=60) is None

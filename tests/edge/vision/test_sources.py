@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,35 @@ def test_a_cut_file_is_an_error_but_a_trimmed_one_is_not(clip, tmp_path):
         list(read_frames(tmp_path / "cut.mp4"))
     trimmed = ffmpeg(f"-ss 4 -i {clip} -c copy", tmp_path / "trimmed.mp4")
     assert len(list(read_frames(trimmed))) == 20
+
+
+@pytest.mark.parametrize(
+    ("codec", "suffix"),
+    [
+        ("libx264", "mp4"),
+        ("libx265 -x265-params repeat-headers=1:log-level=error", "mp4"),
+        ("libvpx", "webm"),
+        ("libvpx-vp9", "webm"),
+        ("mjpeg", "avi"),
+        ("mpeg4", "avi"),
+        ("mpeg2video", "ts"),
+    ],
+)
+def test_joined_recordings_are_refused_from_where_their_size_changes(tmp_path, codec, suffix):
+    """The second part has other headers than the first, and only the third has another size."""
+    for number, (size, aspect) in enumerate([("96x64", 1), ("96x64", 2), ("80x64", 2)]):
+        source = f"-f lavfi -i testsrc={size}:10:d=1 -aspect {aspect} -pix_fmt yuv420p -strict -1"
+        ffmpeg(f"{source} -c:v {codec}", tmp_path / f"{number}.{suffix}")
+    (tmp_path / "parts").write_text("".join(f"file {number}.{suffix}\n" for number in range(3)))
+    joined = ffmpeg(f"-f concat -i {tmp_path / 'parts'} -c copy", tmp_path / f"joined.{suffix}")
+    with pytest.raises(InputError, match=r"changes its picture size at 2\.\d s"):
+        list(read_frames(joined))
+
+
+def test_a_named_pipe_is_read_once(clip, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(["cp", clip, pipe]):
+        assert len(list(read_frames(pipe))) == 60
 
 
 def test_a_folder_yields_its_images_in_order(tmp_path):

@@ -1,0 +1,54 @@
+"""Whether a stream arrives damaged, from its decoder's complaints and from its pictures.
+
+The bottom of a picture is decoded last, so that is what a picture cut short loses: the floor.
+"""
+
+from collections import deque
+
+import cv2
+import numpy as np
+
+from edge.vision.decoder_log import Mishaps
+
+_DAMAGED_SECONDS_IN_TEN = 5
+_ROWS = 4  # of a thumbnail's 72
+_LEAST_JUMP = 6  # grey levels; a sound key frame moves them by one or two
+
+
+class DamageCheck:
+    """For one run of a decoder."""
+
+    def __init__(self) -> None:
+        self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
+        self._key_frames_spoilt: deque[bool] = deque(maxlen=3)
+        self._earlier: deque[np.ndarray] = deque(maxlen=4)
+        self._after_key_frame = True
+
+    def damaged(self, now: float) -> bool:
+        seconds = self._damaged_seconds
+        return len(seconds) == seconds.maxlen and now - seconds[0] < 10
+
+    def see(self, now: float, small: np.ndarray, key_frame: bool, mishaps: Mishaps) -> None:
+        """`key_frame` and `mishaps` cover all frames since the last thumbnail."""
+        if key_frame:
+            stale = mishaps.overread and self._bottom_is_stale(small)
+            self._key_frames_spoilt.append(mishaps.errors or stale or self._bottom_jumps(small))
+        # Every frame up to the next key frame inherits its damage, and draws no complaint.
+        damaged = mishaps.errors or sum(self._key_frames_spoilt) >= 2
+        if damaged and int(now) not in self._damaged_seconds:
+            self._damaged_seconds.append(int(now))
+        self._earlier.append(small)
+        self._after_key_frame = key_frame
+
+    def _bottom_is_stale(self, small: np.ndarray) -> bool:
+        """The MJPEG decoder stops where the data ends, and leaves an earlier picture below."""
+        return any(np.array_equal(small[-_ROWS:], each[-_ROWS:]) for each in self._earlier)
+
+    def _bottom_jumps(self, small: np.ndarray) -> bool:
+        """The H.265 decoder makes the rest up without a word, and differently each time."""
+        if self._after_key_frame or len(self._earlier) < 2:
+            return False
+        change = cv2.absdiff(small, self._earlier[-1])
+        change_before = cv2.absdiff(self._earlier[-1], self._earlier[-2])
+        explained = max(np.median(change[:_ROWS]), np.median(change_before[-_ROWS:]))
+        return bool(np.median(change[-_ROWS:]) > max(_LEAST_JUMP, 3 * explained))
