@@ -13,7 +13,7 @@ from edge.config import CameraSettings, Config
 from edge.errors import InputError
 from edge.findings import Origin
 from edge.logs import redact
-from edge.names import RULE_NAMES
+from edge.names import RULE_NAMES, spelled_as
 from edge.ops.models import ModelStore
 from edge.pir.replay import replay_recording
 from edge.pir.settings import WatchSettings
@@ -102,7 +102,7 @@ def _camera_settings(args: argparse.Namespace, config: Config | None) -> CameraS
 
 def _configured_camera(config: Config, name: str | None) -> CameraSettings:
     name = name or (next(iter(config.cameras)) if len(config.cameras) == 1 else "")
-    if name not in config.cameras:
+    if (name := spelled_as(name, config.cameras)) not in config.cameras:
         raise InputError(f"give --camera, one of the configuration's: {list(config.cameras)}")
     camera = config.cameras[name]
     zones = DrawnZones(config.state_dir).of(name, camera.zones)

@@ -68,7 +68,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 def configure(tmp_path, tables):
     text = f'device = "box"\nstate_dir = "state"\nmqtt.url = "mqtt://127.0.0.1:1"\n{tables}'
-    (tmp_path / "box.toml").write_text(text)
+    (tmp_path / "box.toml").write_text(text, encoding="utf-8")
     return "--config", "box.toml"
 
 
@@ -86,6 +86,15 @@ def test_a_configuration_applies_to_videos_and_to_recordings(cli, tmp_path, mode
     events, _ = cli("fall.mp4", "walk.csv", *configure(tmp_path, camera + pir))
     assert {("hall", "fall"), ("bath", "presence")} <= {(e["room"], e["type"]) for e in events}
     assert "absent" in cli("walk.csv", *configure(tmp_path, pir + "model='absent'"), status=2)[1]
+
+
+def test_a_camera_on_its_side_gives_the_boxes_of_an_upright_one(cli, tmp_path, model):
+    """ambianic/ambianic-edge#260. The camera's name is typed with its accent apart."""
+    write_video(tmp_path / "side.mp4", (np.rot90(image).copy() for image in blob_frames()))
+    config = configure(tmp_path, "[cameras.'K\xfcche']\nsource = 0\nrotate = 90")
+    (turned,), _ = cli("side.mp4", "--model", model, *config, "--camera", "Ku\u0308che")
+    (upright,), _ = cli("fall.mp4", "--model", model, "--rule", "fall")
+    assert turned["detail"]["box"] == pytest.approx(upright["detail"]["box"], abs=0.03)
 
 
 def test_an_installed_model_serves_whichever_rule_is_asked_for(cli, tmp_path, model):

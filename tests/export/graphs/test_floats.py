@@ -7,6 +7,7 @@ from edge.errors import EdgewatchError
 from edge.packing import synthetic_frames
 from export import sources
 from export.pipeline import export_model
+from export.training.activity.command import PRETRAINED
 from tests.support.checkpoints import SIZE, run_graph, save, yolov5
 
 
@@ -53,3 +54,18 @@ def test_a_graph_that_differs_from_pytorch_is_not_published(tmp_path, monkeypatc
     with pytest.raises(EdgewatchError, match="does not compute"):
         export_model(save(yolov5(), tmp_path / "best.pt"), tmp_path / "bundle", SIZE)
     assert not (tmp_path / "bundle").exists()
+
+
+def test_a_gru_that_the_exporter_changed_is_not_published(tmp_path, monkeypatch):
+    """pytorch/pytorch#189225."""
+
+    def faulty(*arguments, trace=sources.trace):
+        model = trace(*arguments)
+        for attribute in (each for node in model.graph.node for each in node.attribute):
+            if attribute.name == "linear_before_reset":
+                attribute.i = 0
+        return model
+
+    monkeypatch.setattr(sources, "trace", faulty)
+    with pytest.raises(EdgewatchError, match="does not compute"):
+        export_model(PRETRAINED, tmp_path / "bundle")

@@ -12,7 +12,7 @@ from edge.vision.decode import Decoder
 from export.checkpoint import load_network
 from export.graphs.floats import as_planes
 from export.pipeline import export_model
-from tests.support.checkpoints import SIZE, run_graph, save, yolov5
+from tests.support.checkpoints import SIZE, Detect, Model, reading, run_graph, save, yolov5
 
 
 @pytest.fixture
@@ -45,6 +45,27 @@ def test_boxes_match_the_package(tasks, tmp_path, config):
     assert scores == pytest.approx(rows[:, 4:], rel=1e-3)
     assert boxes[:, 2:] - boxes[:, :2] == pytest.approx(rows[:, 2:4], abs=0.02)
     assert boxes[:, 2:] + boxes[:, :2] == pytest.approx(2 * rows[:, :2], abs=0.02)
+
+
+@pytest.mark.parametrize(("fused", "score", "nms"), [(False, 1, "iou"), (True, 2, "none")])
+def test_the_nms_free_head_is_taken_only_where_it_is_the_only_one(tmp_path, fused, score, nms):
+    """Its INT8 engine does not build on JetPack 6: ultralytics/ultralytics#23841."""
+
+    def branch(channels, value):
+        layer = torch.nn.Conv2d(8, channels, 1)
+        layer.weight.data.zero_()
+        layer.bias.data.fill_(value)
+        return torch.nn.ModuleList([layer])
+
+    detect = Detect()
+    detect.stride, detect.reg_max, detect.end2end = torch.tensor([8.0]), 1, True
+    detect.cv2, detect.cv3 = (None, None) if fused else (branch(4, 1), branch(2, 1))
+    detect.one2one_cv2, detect.one2one_cv3 = branch(4, 2), branch(2, 2)
+    network = Model(torch.nn.Conv2d(3, 8, 8, 8), reading([0], detect))
+    file = save({"model": network}, tmp_path / "best.pt", package="ultralytics.nn.modules")
+    bundle = export_model(file, tmp_path / "bundle", SIZE)
+    _, scores = run_graph(bundle, synthetic_frames(1, SIZE))
+    assert (scores.mean(), bundle.manifest.nms) == (score, nms)
 
 
 def test_a_segmentation_model_is_named(tasks, tmp_path):
