@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from calibration.metrics import spelling
 from edge.errors import InputError
 from export.checkpoint import load_network
 from export.networks.mobilenet import load_imagenet_weights
@@ -72,10 +73,11 @@ def _transfer(source: Yolo, network: Yolo, path: Path) -> None:
     network.load_state_dict(fitting, strict=False)
     log.info("%.0f%% of the weights start from %s", 100 * share, path)
 
-    common = [name for name in network.classes if name in source.classes]
+    ours, theirs = (list(map(spelling, each.classes)) for each in (network, source))
+    common = [name for name in ours if name in theirs]
     new_rows, old_rows = (
-        [*range(SHARED_ROWS), *(SHARED_ROWS + each.classes.index(name) for name in common)]
-        for each in (network, source)
+        [*range(SHARED_ROWS), *(SHARED_ROWS + names.index(name) for name in common)]
+        for names in (ours, theirs)
     )
     for new, old in zip(
         network.model[-1].parameters(), source.model[-1].parameters(), strict=False

@@ -23,7 +23,7 @@ def own(tmp_path_factory):
 def test_a_known_class_is_found_as_before_from_the_first_step(own, source):
     path = own if source == "own" else shared_data("weights/yolov5n.pt")
     recipe = scaled_like(PAPERS["fall"][0], path)
-    network = initial_network(recipe, ["new", "person"], None, path).eval()
+    network = initial_network(recipe, ["new", "Person"], None, path).eval()
     for new, old in zip(network(IMAGE), load_network(path).network(IMAGE), strict=True):
         new, old = new.unflatten(1, (3, -1)), old.unflatten(1, (3, -1))
         assert torch.allclose(new[:, :, [0, 1, 2, 3, 4, 6]], old[:, :, :6], atol=1e-3)
