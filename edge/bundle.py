@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from edge.arguments import user_path
 from edge.errors import InputError
 from edge.manifest import ANY_TARGET, FORMAT, File, Graph, Manifest
+from edge.mistakes import first_problem
 
 BUILT_IN = ("fall", "helmet", "pir")
 BUILT_IN_FOLDER = Path(__file__).parent / "models"
@@ -124,12 +125,6 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{path} is not valid: {first_problem(error)}") from error
-
-
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    message = problem["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message
 
 
 def _why_no_bundle(folder: Path) -> str:

@@ -26,6 +26,12 @@ _EXPECTED = {
 }
 
 
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message
+
+
 def describe_mistakes(
     model: type[BaseModel], error: ValidationError, layers: Mapping[Path, dict[str, Any]]
 ) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from edge.bundle import first_problem
 from edge.config import CameraSettings, Config
 from edge.errors import InputError
 from edge.findings import Origin
 from edge.logs import redact
+from edge.mistakes import first_problem
 from edge.names import RULE_NAMES, spelled_as
 from edge.ops.models import ModelStore
 from edge.pir.replay import replay_recording

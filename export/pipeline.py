@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from edge.bundle import Bundle, Run, first_problem, load_bundle
+from edge.bundle import Bundle, Run, load_bundle
 from edge.errors import EdgewatchError, InputError
 from edge.manifest import Description
+from edge.mistakes import first_problem
 from edge.packing import add_graph, reference_inputs, runner, write_bundle
 from export.destination import staged
 from export.graphs.floats import to_fp16

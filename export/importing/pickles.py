@@ -81,10 +81,6 @@ class Pickled:
     def children(self) -> dict[str, Any]:
         return self.attributes.get("_modules", {})
 
-    @property
-    def is_tensor(self) -> bool:
-        return self.origin.startswith("torch._utils._rebuild_")
-
     def tensor(self) -> torch.Tensor:
         """The tensor that this stands for, with floats as float32."""
         if isinstance(self.args[0], Pickled):  # a parameter wraps a tensor

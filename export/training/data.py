@@ -19,8 +19,8 @@ from torch import Tensor
 from calibration.datasets import Dataset, Sample, dataset_splits, load_dataset
 from calibration.metrics import spelling
 from calibration.progress import in_parallel
-from edge.bundle import first_problem
 from edge.errors import InputError, listed
+from edge.mistakes import first_problem
 from edge.settings import Name
 from edge.vision.sources import read_image
 
