@@ -7,7 +7,7 @@ from typing import Any
 
 from edge.findings import Finding, Origin
 from edge.pir.classifier import Classifier
-from edge.pir.node import Node
+from edge.pir.node import BROKEN_S, Node
 from edge.pir.protocols.packets import Packet
 from edge.pir.room import Reported, Room
 from edge.pir.settings import PirSettings, WatchSettings
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 LONE_NODE = "pir"
 MAX_UNLISTED = 32
 PORT_GRACE_S = 3  # a quick replug is no fault
+PROOF_S = BROKEN_S + 10  # of signal, by when any problem with it has shown
 
 
 class Monitor:
@@ -42,6 +43,7 @@ class Monitor:
         members = members or {room: [Node(LONE_NODE, settings, now)]}
         rooms = [Room(name, nodes, settings) for name, nodes in members.items()]
         self.rooms = {node: room for room in rooms for node in room.nodes}
+        self._doubted: set[Node] = set()  # whose signal was at fault before a restart
         self._fault_reports: list[Reported] = []
         self._faults = {
             node: Fault(room.origin(node), "signal", "critical", self._report_fault)
@@ -64,7 +66,10 @@ class Monitor:
                 reason = f"no samples for {self._silence_s:g} s" + (hint and f": {hint}")
                 fault.set(("silent", reason), now)
             elif node.sensors and unheard_s < 1:  # only fresh samples end a fault
-                fault.set(node.problem, now)
+                if node.problem or node.seen_s > PROOF_S:
+                    self._doubted.discard(node)
+                if node not in self._doubted:
+                    fault.set(node.problem, now)
         found += self._fault_reports
         self._fault_reports.clear()
         return found
@@ -79,6 +84,8 @@ class Monitor:
                     room.rules[node.name].fallen = True
                 elif finding.type == "fault":
                     self._faults[node].resume(finding)
+                    if finding.detail.get("problem") in ("stuck", "lossy", "rate"):
+                        self._doubted.add(node)
                 return True
         return False
 

@@ -113,13 +113,11 @@ class Node:
         return True
 
     def _paced(self, packet: Packet, missing: float, now: float) -> float:
-        if packet.rate_hz:
-            self.rate_hz = packet.rate_hz
-            return missing
-        self._pace = self._pace or Pace(packet.usual_rate_hz, self._settings.rate_hz, now)
-        overdue = self._pace.arrive(
-            len(packet.samples) + (missing if missing < math.inf else 0), now
-        )
+        stated = packet.rate_hz or self._settings.rate_hz
+        usual = stated or packet.usual_rate_hz
+        if not self._pace or self._pace.usual_rate_hz != usual:
+            self._pace = Pace(usual, stated is not None, now)
+        overdue = self._pace.arrive(len(packet.samples), missing if missing < math.inf else 0, now)
         self.rate_hz = self._pace.rate_hz
         return overdue if packet.counter is None else missing
 

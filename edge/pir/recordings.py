@@ -16,6 +16,7 @@ FORMAT = 1
 MAX_COUNT = 65535
 MIN_RATE_HZ, MAX_RATE_HZ = 5, 2000
 WRAPPED_WIDTH = 10  # headerless rows this wide are one long series, wrapped
+_USUAL_STEPS = (1, 0.01, 10, 10_000)  # a row number, or 100 Hz in s, ms or µs
 _MARK = re.compile(r"edgewatch PIR recording v(\d+)( simulated)?", re.IGNORECASE)
 _ROLES = {
     "label": r"label|activity|action|class",
@@ -102,8 +103,10 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
             return None
         named = ["unknown"] * width
     roles: dict[str, list[int]] = {}
+    timed = "seconds" in named or "ms" in named
     for column, role in enumerate(named):
-        roles.setdefault(role, []).append(column)
+        if role != "unknown" or not _is_a_clock(table, column, timed):
+            roles.setdefault(role, []).append(column)
     sensors = sorted(roles.get("sensor", []), key=lambda c: re.sub(r"\W|_", "", table.header[c]))
     roles["sensor"] = sensors or roles.get("unknown", [])
     if not 1 <= len(roles["sensor"]) <= 2:
@@ -112,6 +115,16 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
             "name them sensor1 and sensor2 in a header row"
         )
     return roles
+
+
+def _is_a_clock(table: Table, column: int, timed: bool) -> bool:
+    """Under a name that we do not know. It is no sensor, and must not hide another rate."""
+    step = table.steady_step(column)
+    if step and not timed and not np.isclose(step, _USUAL_STEPS, rtol=0.05).any():
+        raise table.error(
+            0, f"column {column + 1} looks like a time: name it time_s or time_ms, or remove it"
+        )
+    return step is not None
 
 
 def _unwrapped(table: Table) -> np.ndarray:

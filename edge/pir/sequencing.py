@@ -80,15 +80,19 @@ class Sequencer:
 
 
 class Pace:
-    """The rate and the gaps of a node that states neither, judged from when its samples arrive."""
+    """A node's rate and gaps, judged from when its samples arrive.
 
-    SPAN_S = 2.0
+    A stated rate is believed unless a long measurement shows it to be well off, as it is for a node
+    that samples in a delay loop.
+    """
+
+    MAX_PAUSE_S = 1.5  # a longer one is an outage, and says nothing of the rate
     MAX_AHEAD_S = 3.0  # the longest burst that is told from a gap
 
-    def __init__(self, usual_rate_hz: float, fixed_rate_hz: float | None, now: float) -> None:
-        self.rate_hz = fixed_rate_hz or usual_rate_hz
-        self._usual_rate_hz = usual_rate_hz
-        self._is_fixed = fixed_rate_hz is not None
+    def __init__(self, usual_rate_hz: float, is_stated: bool, now: float) -> None:
+        self.rate_hz = self.usual_rate_hz = usual_rate_hz
+        self._is_stated = is_stated
+        self._span_s, self._tolerance = (10, 0.12) if is_stated else (2, 0.05)
         self._rates: deque[float] = deque(maxlen=5)
         self._last = self._span_start = self._covered_until = now
         self._span_samples = self._hurried_s = 0.0
@@ -96,11 +100,15 @@ class Pace:
     @property
     def too_fast(self) -> bool:
         """For longer than a backlog lasts."""
-        return not self._is_fixed and self._hurried_s > 30
+        return not self._is_stated and self._hurried_s > 30
 
-    def arrive(self, count: float, now: float) -> int:
-        """Note that `count` samples came; returns how many seem to be missing before them."""
+    def arrive(self, count: int, lost: float, now: float) -> int:
+        """Note that `count` samples came after `lost` that did not.
+
+        Returns how many seem to be missing before them, for a node with no counter to tell.
+        """
         pause, self._last = now - self._last, now
+        self._span_samples += lost
         if pause > 0:
             self._measure(pause, now)
         self._span_samples += count
@@ -111,15 +119,15 @@ class Pace:
 
     def _measure(self, pause: float, now: float) -> None:
         span = now - self._span_start
-        if span < self.SPAN_S:
+        if span < self._span_s and pause < self.MAX_PAUSE_S:
             return
         rate = self._span_samples / span
         self._span_start, self._span_samples = now, 0
         # Faster than the fastest source means a backlog or a replay, which says nothing.
-        hurried = rate >= 1.2 * RATE_HZ
+        hurried = rate >= 1.2 * max(RATE_HZ, self.usual_rate_hz)
         self._hurried_s = self._hurried_s + span if hurried else 0
-        if not self._is_fixed and not hurried and pause < 1.5 and rate >= 1:
+        if not hurried and pause < self.MAX_PAUSE_S and rate >= 1:
             self._rates.append(rate)
             rate = statistics.median_high(self._rates)
-            as_usual = math.isclose(rate, self._usual_rate_hz, rel_tol=0.05)
-            self.rate_hz = self._usual_rate_hz if as_usual else rate
+            as_usual = math.isclose(rate, self.usual_rate_hz, rel_tol=self._tolerance)
+            self.rate_hz = self.usual_rate_hz if as_usual else rate

@@ -16,6 +16,7 @@ from edge.errors import InputError
 
 MAX_BYTES = 32 << 20
 MAX_TITLE_ROWS = 50
+STEADY_ROWS = 120
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 _PADDING = re.compile(r"[\s'\u2019]")  # also Swiss and French thousands separators
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
@@ -48,6 +49,12 @@ class Table:
                 )
             values[cell] = value
         return np.array([values[cell] for cell in cells])
+
+    def steady_step(self, column: int) -> float | None:
+        """The mean step of a column that rises from row to row, as no signal does for long."""
+        cells = [row[column] if column < len(row) else "" for row in self.rows[:STEADY_ROWS]]
+        steps = np.diff(np.array([_number(cell) for cell in cells], float))
+        return float(steps.mean()) if len(cells) == STEADY_ROWS and (steps > 0).all() else None
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {problem}")

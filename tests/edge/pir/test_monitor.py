@@ -211,3 +211,13 @@ def test_what_was_open_before_a_restart_ends_only_on_evidence(classifier):
 def test_bad_addresses_are_refused(addresses, message):
     with pytest.raises(ValidationError, match=message):
         make({f"node-{n}": {"address": address} for n, address in enumerate(addresses)})
+
+
+@pytest.mark.parametrize(("flat", "told"), [(True, []), (False, ["fault end"])])
+def test_a_restart_does_not_pass_a_stuck_sensor_as_mended(flat, told):
+    counts = simulated_empty_room(45)
+    broken = np.vstack([counts[0], np.full_like(counts[0], 700)])
+    (fault,) = play(make(), broken[:, :1500])
+    monitor = make()
+    monitor.resume(*fault)
+    assert story(play(monitor, broken if flat else counts)) == told

@@ -158,3 +158,25 @@ def test_a_trickle_that_is_never_silent_and_never_enough_is_a_problem(period_s, 
 def test_a_node_that_was_away_for_an_hour_is_not_lossy():
     node = fed((0.15 * n + 3600 * (n >= 60), batch(n, boot=n // 60)) for n in range(95))
     assert node.problem is None
+
+
+@pytest.mark.parametrize("true_hz", [55, 80, 115])
+@pytest.mark.parametrize("stated_by", ["node", "configuration"])
+def test_a_stated_rate_that_is_well_off_gives_way_to_the_measured_one(true_hz, stated_by):
+    packets = list(unsequenced(true_hz, 20, 15))
+    if stated_by == "node":
+        for number, (_, packet) in enumerate(packets):
+            packet.counter, packet.rate_hz = 15 * number, 100
+    node = fed(packets, rate_hz=100 if stated_by == "configuration" else None)
+    assert is_ramp(window(node))
+    assert node.health()["rate_hz"] == true_hz
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_loss_jitter_and_a_restart_do_not_shake_a_stated_rate(seed):
+    rng, node, now = random.Random(seed), Node("n", WatchSettings(), 0), 0
+    for number in range(1000):
+        now = max(now, 0.15 * number + rng.uniform(0, 0.3))
+        if rng.random() > 0.15 and not 20 <= number < 50:
+            list(node.receive(batch(number, boot=number >= 50), now))
+        assert node.rate_hz == 100

@@ -116,3 +116,14 @@ def test_any_text_gives_counts_or_a_message(read, pieces):
         assert "take one.csv" in str(error)
     else:
         assert all(len(s.counts) in (1, 2) and np.isfinite(s.counts).all() for s in stretches)
+
+
+@pytest.mark.parametrize("header", ["", "Zeit;Wert\n"])
+def test_an_unnamed_time_column_is_no_sensor_and_hides_no_other_rate(read, header):
+    def rows(step):
+        return header + "".join(f"{n * step:g};{500 + n % 7}\n" for n in range(3000))
+
+    for step in (0.01, 1, 10):
+        assert read(rows(step))[0].counts.tolist() == [[500 + n % 7 for n in range(3000)]]
+    with pytest.raises(InputError, match="column 1 looks like a time"):
+        read(rows(50))
