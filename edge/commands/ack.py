@@ -48,8 +48,7 @@ def _answer(args: argparse.Namespace) -> tuple[dict, str]:
     from edge.delivery.incident import is_alarm
     from edge.ops.status_text import columns, describe_incidents
 
-    incidents = _send(args, command="health")["incidents"]
-    incidents = [each for each in incidents if args.room in (None, each["room"])]
+    incidents = _open_in(args.room, _send(args, command="health"))
     if args.incidents:
         chosen = [_find(prefix, incidents) for prefix in args.incidents]
     elif args.resolve:
@@ -62,6 +61,17 @@ def _answer(args: argparse.Namespace) -> tuple[dict, str]:
     command, done = ("resolve", "Resolved") if args.resolve else ("ack", "Acknowledged")
     reply = _send(args, command=command, incident=[each["incident"] for each in chosen])
     return reply, columns([[done, each["incident"], each["type"], each["room"]] for each in chosen])
+
+
+def _open_in(room: str | None, health: dict) -> list[dict]:
+    from edge.delivery.desk import known_room
+
+    incidents = health["incidents"]
+    if room is None:
+        return incidents
+    placed = [*health["cameras"].values(), *health["pir"].get("nodes", {}).values(), *incidents]
+    room = known_room(room, sorted({each["room"] for each in placed}) or [health["device"]])
+    return [each for each in incidents if each["room"] == room]
 
 
 def _find(prefix: str, incidents: list[dict]) -> dict:

@@ -15,11 +15,16 @@ MAX_COMMAND_BYTES = 4096
 MAX_COMMANDS_PER_S = 20
 
 
+def _tidied(name: object) -> object:
+    """A wide or no-break space in a name, or an empty form field, must not cost an ack."""
+    return " ".join(name.split()) or None if isinstance(name, str) else name
+
+
 class Command(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     id: Name | None = None
-    by: Name | None = None
+    by: Annotated[Name | None, BeforeValidator(_tidied)] = None
 
 
 def _listed(value: object) -> object:

@@ -35,8 +35,6 @@ class Database:
 
     def read_into(self, rows: dict[str, dict[Any, bytes]]) -> None:
         """What could be saved is in `rows` even when this raises DamagedError."""
-        if not self.path.exists():
-            return
         with self._connect() as connection:
             self._check_format(connection)
             intact = [_read_table(connection, table, rows[table]) for table in rows]

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from edge.delivery.commands import (
@@ -19,6 +19,7 @@ from edge.delivery.commands import (
 from edge.delivery.incidents import Incidents
 from edge.delivery.ledger import Ledger
 from edge.errors import InputError
+from edge.names import spelled_as
 
 _REMEMBERED_IDS = 1000
 
@@ -69,9 +70,14 @@ class Desk:
         return {}
 
     def _known(self, room: str | None) -> str | None:
-        if room is not None and room not in self._rooms():
-            raise InputError(f"no room {room!r}; this box watches: {', '.join(self._rooms())}")
-        return room
+        return None if room is None else known_room(room, self._rooms())
+
+
+def known_room(room: str, rooms: Collection[str]) -> str:
+    """`room` as the box spells it."""
+    if (room := spelled_as(room, rooms)) not in rooms:
+        raise InputError(f"no room {room!r}; this box watches: {', '.join(rooms)}")
+    return room
 
 
 def _answer(incidents: Incidents, command: Answer, by: str, now: float) -> dict[str, Any]:

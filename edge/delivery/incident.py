@@ -2,10 +2,13 @@
 
 import math
 import uuid
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from edge.findings import Finding, Origin, Severity
+from edge.names import spelled_as
 
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 PERSON_DOWN = ("fall", "down")
@@ -124,12 +127,16 @@ class Incident:
         return record
 
     @classmethod
-    def from_record(cls, record: dict[str, Any], now: float) -> "Incident":
-        """Monotonic times mean nothing after a reboot, so every finding dates from `now`."""
+    def from_record(
+        cls, record: dict[str, Any], now: float, wall_time: datetime, rooms: Collection[str]
+    ) -> "Incident":
+        """Monotonic times mean nothing after a reboot, so the wall clock dates the findings."""
+        started = datetime.fromisoformat(record["evidence"][0]["time"].replace("Z", "+00:00"))
+        at = now - max(0.0, (wall_time - started).total_seconds())
         evidence = [
             Evidence(
-                Origin(**each["origin"]),
-                replace(Finding(**each["finding"]), at=now),
+                Origin(**each["origin"] | {"room": spelled_as(each["origin"]["room"], rooms)}),
+                replace(Finding(**each["finding"]), at=at),
                 each["time"],
                 each["open"],
             )

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -97,11 +97,20 @@ class Incidents:
         finding = Finding("fall", "start", now, uuid.uuid4().hex, "critical", detail=detail)
         return self._begin(self._evidence(Origin(room, DRILL, "system"), finding)).id
 
-    def restore(self, records: Iterable[dict], now: float) -> None:
-        """Reopen what `keep` was told before a restart."""
+    def restore(
+        self, records: Iterable[dict], now: float, rooms: Collection[str], late: bool = False
+    ) -> None:
+        """Reopen what `keep` was told before a restart, in `rooms` as they are spelled now.
+
+        If they come `late`, the sensors have raised anew what is still true and will end none of
+        these. Then only falls stay open, for a person to resolve.
+        """
         for record in records:
-            incident = Incident.from_record(record, now)
+            incident = Incident.from_record(record, now, self._to_time(now), rooms)
             self._open[incident.id] = incident
+            if late and incident.type not in PERSON_DOWN:
+                self._end(incident, "cleared", now, reason="its disk was away at the last start")
+                continue
             for evidence in incident.evidence:
                 if evidence.open:
                     self._by_condition.setdefault(evidence.condition, (incident, evidence))

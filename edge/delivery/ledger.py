@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,7 @@ class Ledger:
         self,
         device: str,
         settings: AlarmSettings,
+        rooms: Collection[str],
         outbox: Outbox,
         clock: Clock,
         on_event: Callable[[dict], None],
@@ -38,7 +39,7 @@ class Ledger:
             device, self._emit, clock.to_time, settings, keep=self._keep, release=self._release
         )
         # The `resumed` events go out with the first change, once our owner is ready for them.
-        self._incidents.restore(outbox.take_found_incidents(), time.monotonic())
+        self._incidents.restore(outbox.take_found_incidents(), time.monotonic(), rooms)
 
     @contextmanager
     def reading(self) -> Iterator[Incidents]:

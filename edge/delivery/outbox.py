@@ -162,6 +162,9 @@ class Outbox:
             self._changed.notify_all()
 
     def _load(self) -> None:
+        # Only a file that can be made is really absent: a missing disk may yet bring one.
+        if not self._database.path.exists():
+            self._database.create()
         rows: dict[str, dict[Any, bytes]] = {"events": {}, "incidents": {}}
         try:
             self._database.read_into(rows)

@@ -67,7 +67,10 @@ class Delivery:
             raise
         self._inbox = CommandInbox()
         self._link = Link(mqtt, self._topics, f"edgewatch{self._box}", self._outbox, self._receive)
-        self._ledger = Ledger(device, alarms, self._outbox, self._clock, self._raised, on_release)
+        self.set_rooms(rooms)
+        self._ledger = Ledger(
+            device, alarms, self._rooms, self._outbox, self._clock, self._raised, on_release
+        )
         self._desk = Desk(self._ledger, lambda: self._rooms, on_expect)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="incidents", daemon=True)
@@ -77,7 +80,6 @@ class Delivery:
         self._shown: tuple = ()
         self._health_at = 0.0
         self.heartbeats = [self._heartbeat, self._link.heartbeat]
-        self.set_rooms(rooms)
 
     def start(self) -> None:
         self._link.start()
@@ -172,7 +174,7 @@ class Delivery:
     def _tick(self, now: float) -> None:
         ours = Origin(self._device, SOURCE, "system")
         with self._ledger.changing() as incidents:
-            incidents.restore(self._outbox.take_found_incidents(), now)
+            incidents.restore(self._outbox.take_found_incidents(), now, self._rooms, late=True)
             # A fault that was raised under an earlier name of this box must end too.
             holders = {
                 finding.key: origin

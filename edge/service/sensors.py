@@ -12,6 +12,7 @@ from edge.delivery.incident import PERSON_DOWN
 from edge.errors import InputError
 from edge.findings import Finding, Origin, ReportMany
 from edge.inference.machine import usable_cores
+from edge.names import spelled_as
 from edge.ops.heartbeat import Heartbeat
 from edge.ops.models import ModelStore
 from edge.pir.settings import PirSettings
@@ -139,7 +140,7 @@ class Sensors:
             raise InputError(
                 f"name a `camera` with the gestures rule; this box has {able or 'none'}"
             )
-        with self.camera(name).rules() as rules:
+        with self.camera(spelled_as(name, self.cameras)).rules() as rules:
             rules.expect(
                 request["sign"], request["within_s"], time.monotonic(), request["request_id"]
             )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge.config import Config
+from edge.delivery.incident import PERSON_DOWN
 from edge.delivery.service import Delivery
 from edge.errors import EdgewatchError
 from edge.findings import Finding, Origin
@@ -32,6 +33,7 @@ class Service:
         self._swapping = threading.RLock()
         self._sensors = Sensors(config, self._report, reload)
         self._open_delivery(config)
+        self._started_diskless = self._diskless
         self.web = WebServer(config.web, self)
 
     def start(self) -> None:
@@ -61,6 +63,9 @@ class Service:
 
     def check(self) -> None:
         self._sensors.check()
+        if self._started_diskless and not self._diskless:
+            self._started_diskless = False
+            self._reload()  # drawn zones and installed models are on that disk too
 
     def health(self) -> dict[str, Any]:
         return self.own_health() | {"board": recent_board()}
@@ -102,6 +107,10 @@ class Service:
     def set_zones(self, camera: str, zones: Zones) -> None:
         self._sensors.set_zones(camera, zones)
 
+    @property
+    def _diskless(self) -> bool:
+        return self._delivery.health()["outbox"]["problem"] is not None
+
     def _report(self, origin: Origin, *findings: Finding) -> None:
         with self._swapping:
             self._delivery.report(origin, *findings)
@@ -126,9 +135,12 @@ class Service:
 
     def _replace_delivery(self, config: Config) -> None:
         """The sensors run on meanwhile; what they report waits for the new outbox."""
-        outbox = self._delivery.health()["outbox"]
-        if outbox["problem"] and outbox["queued"]:
-            raise EdgewatchError(f"that would lose events held only in memory: {outbox['problem']}")
+        health = self._delivery.health()
+        moved = config.state_dir.resolve() != self._config.state_dir.resolve()
+        cause = "state_dir has changed" if moved else health["outbox"]["problem"]
+        falls = [each for each in health["incidents"] if each["type"] in PERSON_DOWN]
+        if cause and (health["outbox"]["queued"] or falls):
+            raise EdgewatchError(f"that would lose unsent events or an open fall: {cause}")
         with self._swapping:
             self._close_delivery()
             try:

@@ -179,3 +179,10 @@ def test_the_documented_event_and_command_follow_their_schemas():
     page = (ROOT / "docs" / "mqtt.md").read_text()
     validator("events").validate(json.loads(re.findall(r"(?s)```json(.*?)```", page)[0]))
     validator("command").validate(json.loads(re.findall(r"-m '(.*)'", page)[0]))
+
+
+def test_a_room_and_a_person_may_be_typed_in_any_way_that_looks_right(box, subscriber):
+    box.set_rooms(["Küche"])
+    for by, recorded in [("山田\u3000太郎\n", "山田 太郎"), ("", "mqtt")]:
+        assert send(subscriber, {"command": "pause", "room": "Ku\u0308che", "by": by})["ok"]
+        assert [(p["room"], p["by"]) for p in box.health()["pauses"]] == [("Küche", recorded)]

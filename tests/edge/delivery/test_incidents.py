@@ -24,7 +24,7 @@ class Timeline:
         self.events, self.released, self.kept = [], [], {}
         self.restart(0)
 
-    def restart(self, now):
+    def restart(self, now, rooms=()):
         self.incidents = Incidents(
             "box",
             self.events.append,
@@ -33,7 +33,8 @@ class Timeline:
             keep=lambda key, record: self.kept.update({key: json.dumps(record)}),
             release=lambda origin, _: self.released.append(origin),
         )
-        self.incidents.restore(filter(None, map(json.loads, list(self.kept.values()))), now)
+        records = filter(None, map(json.loads, list(self.kept.values())))
+        self.incidents.restore(records, now, rooms)
 
     def say(self, origin, state, at, key="1", kind="fall", **fields):
         usual = {"severity": "warning" if origin is PIR else "critical", "confidence": 0.6}
@@ -245,3 +246,16 @@ def test_any_history_gives_well_formed_incidents_and_keeps_what_a_camera_sees(se
     assert all(story.count("e") <= 1 for story in stories.values())
     for event in room.events[::10]:
         validator("events").validate(event)
+
+
+@pytest.mark.parametrize(("restart", "state"), [(5, "update"), (3600, "start")])
+def test_a_restart_does_not_let_an_old_acknowledged_fall_swallow_a_new_one(room, restart, state):
+    room.incidents.acknowledge(room.say(CAMERA, "start", 0)["incident"], "nurse", 1)
+    room.restart(restart)
+    assert room.say(PIR, "start", restart + 8)["state"] == state
+
+
+def test_an_incident_resumes_in_its_room_however_that_is_spelled_now(room):
+    room.say(Origin("Ku\u0308che", "door", "camera"), "start", 0)
+    room.restart(5, rooms=["Küche"])
+    assert room.say(Origin("Küche", "door", "camera"), "end", 9)["state"] == "end"

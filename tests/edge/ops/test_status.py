@@ -7,10 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.delivery_speed import fleet
+from benchmarks.faults.box import Box
 from edge.cli import main
+from edge.config import load_config
 from edge.ops import fleet as fleet_module
 from edge.ops.control import ControlServer
 from edge.ops.status_text import describe_fleet
+from edge.service.service import Service
 from tests.support.common import json_lines, wait_for
 from tests.support.delivery import raise_fall, running
 from tests.support.mosquitto import Mosquitto, free_port
@@ -53,6 +56,18 @@ def test_ack_takes_every_alarm_and_resolve_only_a_named_one(say, config, box):
     say("ack", config, "--resolve", first[:8].upper())
     (left,) = json_lines(say("status", config, "--json"))[0]["incidents"]
     assert (left["incident"], left["acknowledged_by"]) == (second, "night nurse")
+
+
+def test_ack_finds_a_room_in_either_spelling_and_refuses_a_misspelt_one(say, config, tmp_path):
+    box = Box(tmp_path, f"mqtt://127.0.0.1:{free_port()}", pir={"port": "tty", "room": "Küche"})
+    service = Service(load_config(box.config), print)
+    service.start()
+    try:
+        service.command({"command": "drill"}, "test")
+        assert "this box watches: Küche" in say("ack", config, "--room", "Kuche", status=2)
+        assert "Acknowledged" in say("ack", config, "--room", "Ku\u0308che")
+    finally:
+        service.stop()
 
 
 def test_pause_and_resume(say, config, box):

@@ -1,0 +1,64 @@
+"""A state folder whose disk comes late, or that is moved."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from benchmarks.faults.box import Box
+from benchmarks.faults.delivery_box import CAMERA
+from edge.config import load_config
+from edge.delivery import outbox
+from edge.errors import EdgewatchError
+from edge.findings import Finding
+from edge.service.service import Service
+from tests.support.common import wait_for
+from tests.support.delivery import raise_fall, running
+from tests.support.mosquitto import free_port
+
+
+@contextmanager
+def serving(config, reload=print):
+    service = Service(config, reload)
+    service.start()
+    try:
+        yield service
+    finally:
+        service.stop()
+
+
+def leave_a_fall_unsent(state_dir):
+    with running(state_dir, f"mqtt://127.0.0.1:{free_port()}") as box:
+        raise_fall(box)
+        box.report(CAMERA, Finding("presence", "start", 0))
+
+
+def test_a_disk_that_is_missing_at_the_start_is_read_when_it_comes(tmp_path, broker, monkeypatch):
+    monkeypatch.setattr(outbox, "DISK_RETRY_S", 0.02)
+    leave_a_fall_unsent(tmp_path / "away" / "state")
+    (tmp_path / "mount").symlink_to(tmp_path / "disk")
+    config = load_config(Box(tmp_path, broker.url, state_dir="mount/state").config)
+    heard, reloads = broker.subscribe(), []
+    with serving(config, lambda: reloads.append(True)) as service:
+        wait_for(lambda: heard.events(type="fault"))
+        service.check()
+        assert not reloads
+        (tmp_path / "away").rename(tmp_path / "disk")
+        wait_for(lambda: heard.events(type="fall", state="start"))
+        wait_for(lambda: [each["type"] for each in service.health()["incidents"]] == ["fall"])
+        service.check()
+        service.check()
+        assert reloads == [True]
+
+
+def test_a_reload_does_not_leave_a_fall_behind_in_the_old_folder(tmp_path, broker):
+    leave_a_fall_unsent(tmp_path / "state")
+    broker.subscribe()
+    config = load_config(Box(tmp_path, broker.url).config)
+    moved = config.model_copy(update={"state_dir": tmp_path / "other"})
+    with serving(config) as service:
+        with pytest.raises(EdgewatchError, match="state_dir has changed"):
+            service.reconfigure(moved)
+        (fall,) = service.health()["incidents"]
+        service.command({"command": "resolve", "incident": fall["incident"]}, "test")
+        wait_for(lambda: not service.health()["outbox"]["queued"])
+        service.reconfigure(moved)
