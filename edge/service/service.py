@@ -16,6 +16,7 @@ from edge.errors import EdgewatchError
 from edge.findings import Finding, Origin
 from edge.ops.board import recent_board
 from edge.ops.control import ControlServer
+from edge.ops.heartbeat import Heartbeat
 from edge.ops.web.server import WebServer
 from edge.service.drawn_zones import Zones
 from edge.service.sensors import Sensors
@@ -31,6 +32,7 @@ class Service:
         self._config, self._reload = config, reload
         self._started_at = time.monotonic()
         self._swapping = threading.RLock()
+        self._checked = Heartbeat("supervisor")  # without `check`, no blind camera is a fault
         self._sensors = Sensors(config, self._report, reload)
         self._open_delivery(config)
         self._started_diskless = self._diskless
@@ -63,6 +65,7 @@ class Service:
 
     def check(self) -> None:
         self._sensors.check()
+        self._checked.beat()
         if self._started_diskless and not self._diskless:
             self._started_diskless = False
             self._reload()  # drawn zones and installed models are on that disk too
@@ -73,7 +76,8 @@ class Service:
     def own_health(self) -> dict[str, Any]:
         """Without the board's readings, for which a Pi has to run a program."""
         sensors, delivery = self._sensors, self._delivery.health()
-        stalled = [h.name for h in sensors.heartbeats + self._delivery.heartbeats if h.stalled]
+        heartbeats = [self._checked, *sensors.heartbeats, *self._delivery.heartbeats]
+        stalled = [each.name for each in heartbeats if each.stalled]
         heard = delivery["mqtt"]["connected"] and not delivery["mqtt"]["problem"]
         faulty = any(incident["type"] == "fault" for incident in delivery["incidents"])
         return {

@@ -11,7 +11,7 @@ from edge.delivery import outbox
 from edge.errors import EdgewatchError
 from edge.findings import Finding
 from edge.service.service import Service
-from tests.support.common import wait_for
+from tests.support.common import edgewatch, wait_for
 from tests.support.delivery import raise_fall, running
 from tests.support.mosquitto import free_port
 
@@ -62,3 +62,12 @@ def test_a_reload_does_not_leave_a_fall_behind_in_the_old_folder(tmp_path, broke
         service.command({"command": "resolve", "incident": fall["incident"]}, "test")
         wait_for(lambda: not service.health()["outbox"]["queued"])
         service.reconfigure(moved)
+
+
+def test_a_model_on_a_missing_disk_is_no_reason_never_to_try_again(tmp_path):
+    (tmp_path / "mount").symlink_to(tmp_path / "disk")
+    url, pir = f"mqtt://127.0.0.1:{free_port()}", {"port": "tty", "model": "ward"}
+    box = Box(tmp_path, url, state_dir="mount/state", pir=pir)
+    assert "is missing" in edgewatch("run", "--config", box.config, status=1).stderr
+    (tmp_path / "disk").mkdir()
+    assert "ward" in edgewatch("run", "--config", box.config, status=2).stderr

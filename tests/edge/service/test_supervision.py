@@ -138,6 +138,15 @@ def test_a_reload_without_a_broker_keeps_pauses_and_survives_a_locked_folder(
     wait_for(lambda: service.health()["mqtt"]["connected"])
 
 
+def test_a_service_that_nobody_checks_is_not_healthy(tmp_path, broker):
+    unchecked = Service(load_config(Box(tmp_path, broker.url).config), print)
+    unchecked._checked._last -= 3600
+    assert "supervisor" in unchecked.health()["stalled"]
+    unchecked.check()
+    assert "supervisor" not in unchecked.health()["stalled"]
+    unchecked.stop()
+
+
 def test_a_heartbeat_is_armed_from_the_start():
     assert Heartbeat("never started", limit_s=-1).stalled
 
