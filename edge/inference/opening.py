@@ -10,6 +10,7 @@ from edge.errors import InputError
 from edge.inference.backend import Backend, BackendError, Candidate
 from edge.inference.cache import default_cache_dir
 from edge.inference.candidates import Speeds, cpu_candidates, gpu_candidates, wanted_backend
+from edge.paths import printable_path
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,8 @@ def start(bundle: Bundle, candidate: Candidate, cache_dir: Path) -> Backend:
     if reason := _why_missing(candidate.name):
         raise BackendError(reason)
     module = import_module(f"edge.inference.{candidate.name}")
-    streams = module.load(bundle.path_of(candidate.graph), candidate.layout, cache_dir)
+    with printable_path(bundle.path_of(candidate.graph)) as graph:
+        streams = module.load(graph, candidate.layout, cache_dir)
     backend = Backend(candidate, streams)
     try:
         error = bundle.reference_error(candidate.graph, backend.run)

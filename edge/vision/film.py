@@ -5,6 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from edge.paths import printable_path
+
 
 class Film:
     def __init__(self, path: Path, fps: float) -> None:
@@ -23,7 +25,8 @@ class Film:
     def add(self, now: float, image: np.ndarray) -> None:
         if self._writer is None:
             fourcc, size = cv2.VideoWriter.fourcc(*"mp4v"), image.shape[1::-1]
-            self._writer = cv2.VideoWriter(str(self._path.absolute()), fourcc, self._fps, size)
+            with printable_path(self._path.absolute()) as path:
+                self._writer = cv2.VideoWriter(str(path), fourcc, self._fps, size)
             self._last, self._next_at = image, now
             if not self._writer.isOpened():
                 raise OSError(0, "cannot write an MP4 video", str(self._path))

@@ -20,8 +20,8 @@ _H265_HEADERS_TWICE = re.compile(
 
 
 class Packets:
-    def __init__(self, location: str) -> None:
-        self._capture = cv2.VideoCapture(location, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+    def __init__(self, raw_capture: cv2.VideoCapture) -> None:
+        self._capture = raw_capture
         self._count = 0
         self._key_frame = b""
 

@@ -1,5 +1,6 @@
 """Frames from whatever a user names: a video, an image, a folder of images or a camera."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Generator
@@ -67,13 +68,18 @@ def newest_frames(address: Address, rotate: int = 0) -> Generator[Frame, None, N
 
 
 def list_images(folder: Path) -> list[Path]:
-    """The images in and below `folder`, in name order, without hidden files."""
-    return sorted(
+    """The images in and below `folder`, without hidden files, by name: 2.jpg before 10.jpg."""
+    images = [
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in IMAGE_SUFFIXES
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    )
+    ]
+    return sorted(images, key=lambda path: (Path(_with_padded_numbers(str(path))), path))
+
+
+def _with_padded_numbers(text: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
 
 
 def read_image(path: Path | str) -> np.ndarray:

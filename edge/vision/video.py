@@ -13,6 +13,7 @@ import numpy as np
 
 from edge import MAX_PIXELS
 from edge.errors import InputError
+from edge.paths import printable_path
 from edge.vision.address import Address
 from edge.vision.packets import Packets, picture_size
 
@@ -32,7 +33,7 @@ class Video:
         self._check_size(*picture_size(self._capture))
         # A named pipe cannot be read twice.
         on_disk = not address.live and Path(address.location).is_file()
-        self._packets = Packets(f"file:{address.location}") if on_disk else None
+        self._packets = Packets(_open_file(address, cv2.CAP_PROP_FORMAT, -1)) if on_disk else None
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.frame_period = 1 / rate if 0 < rate <= 1000 else 1 / 25
 
@@ -97,9 +98,10 @@ def paced(times: Iterator[float]) -> Iterator[float]:
         yield start + offset
 
 
-def _open_file(address: Address) -> cv2.VideoCapture:
+def _open_file(address: Address, *options: int) -> cv2.VideoCapture:
     _check_readable(address)
-    capture = cv2.VideoCapture(f"file:{address.location}", cv2.CAP_FFMPEG)
+    with printable_path(Path(address.location)) as path:
+        capture = cv2.VideoCapture(f"file:{path}", cv2.CAP_FFMPEG, options)
     capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone's portrait video; off in OpenCV 4.11
     return capture
 

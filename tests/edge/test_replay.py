@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -38,6 +39,14 @@ def test_each_file_starts_clean_on_its_own_time_and_keeps_its_name(tmp_path, mod
     assert events[0]["time"] == events[1]["time"]
     assert events[0]["time"].startswith("1970-01-01T00:00:02.")
     assert 2.6 < events[0]["raised_s"] < 4.2
+
+
+def test_names_from_an_old_zip_file_need_not_be_utf_8(tmp_path, model):
+    folder = shutil.copytree(model, tmp_path / os.fsdecode(b"caf\xe9"))
+    video = write_video(tmp_path / "a.mp4", blob_frames()).rename(folder / f"{folder.name}.mp4")
+    events = replay(folder, video, "--annotate", folder, "--backend", "onnxruntime")
+    assert [(event["source"], event["type"]) for event in events] == [(str(video), "fall")]
+    assert next(read_frames(video.with_suffix(".annotated.mp4"))).image.any()
 
 
 def test_hold_lets_a_clip_that_ends_on_landing_raise_its_alarm(tmp_path, model):

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -72,12 +73,12 @@ def test_a_named_pipe_is_read_once(clip, tmp_path):
 
 
 def test_a_folder_yields_its_images_in_order(tmp_path):
-    for name, shape in (("b.PNG", (4, 6, 4)), ("a.jpg", (4, 6)), (".hidden.jpg", (4, 6))):
+    for name, shape in (("10.PNG", (4, 6, 4)), ("9.jpg", (4, 6)), (".hidden.jpg", (4, 6))):
         cv2.imwrite(str(tmp_path / name), np.zeros(shape, np.uint8))
     frames = list(read_frames(tmp_path))
-    assert [(f.name[-5:], f.image.shape) for f in frames] == [
-        ("a.jpg", (4, 6, 3)),
-        ("b.PNG", (4, 6, 3)),
+    assert [(Path(f.name).name, f.image.shape) for f in frames] == [
+        ("9.jpg", (4, 6, 3)),
+        ("10.PNG", (4, 6, 3)),
     ]
 
 
