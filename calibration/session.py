@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from importlib.util import find_spec
-from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import onnxruntime
 
 from edge.bundle import Run
 from edge.inference import machine
+from edge.inference.backend import Backend, Candidate, Layout
 from edge.manifest import Description, Encoding, Graph
 from edge.vision.decode import Decoder
 
@@ -43,17 +43,13 @@ def decoder_for(graph: Draft, model: Description) -> Decoder:
 def _open_openvino(graph: bytes) -> Run:
     from edge.inference.openvino import Request, compile_options, ov
 
-    core, idle, options = ov.Core(), SimpleQueue[Request](), compile_options(threads=1)
-    for _ in range(min(machine.usable_cores(), _MOST_COPIES)):
-        idle.put(Request(core.compile_model(core.read_model(graph), "CPU", options)))
-
-    def run(tensor: np.ndarray) -> list[np.ndarray]:
-        request = idle.get()
-        try:
-            return [output.copy() for output in request.run(tensor)]
-        finally:
-            idle.put(request)
-
+    core, options = ov.Core(), compile_options(threads=1)
+    layout = Layout(min(machine.usable_cores(), _MOST_COPIES), threads=1)
+    copies = [
+        Request(core.compile_model(core.read_model(graph), "CPU", options))
+        for _ in range(layout.streams)
+    ]
+    run = Backend(Candidate("openvino", Graph.model_construct(precision=None), layout), copies).run
     # The bindings set themselves up on first use, and two threads doing so at once deadlock.
     run(np.zeros(1, np.uint8))
     return run

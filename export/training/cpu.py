@@ -1,22 +1,9 @@
 """What makes a CPU train faster, and changes nothing that is learnt."""
 
-import ctypes
-import platform
-
 import torch
 from torch import Tensor, nn
 
 from export.networks.blocks import Conv
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
-
-def keep_freed_memory() -> None:
-    """Otherwise each step's large tensors go back to the kernel, and return page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def pack_gradients(network: nn.Module) -> None:

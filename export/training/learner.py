@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from edge.memory import keep_freed_memory
 from export.networks.mobilenet import MobileNet
 from export.networks.yolo import Yolo
 from export.training import cpu
@@ -38,7 +39,7 @@ class Learner:
         self._network = network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         if team.device.type == "cpu":
-            cpu.keep_freed_memory()
+            keep_freed_memory()
             cpu.pack_gradients(network)
         self._shared = team.shared(network)
         self._loss = DetectionLoss(network.head, recipe.imgsz, recipe.box_loss, team.device)
