@@ -77,6 +77,17 @@ class Camera:
                 self._owed_since, self._ready = None, True
                 self.capture.play()
 
+    def stop(self, successor: "Camera | None") -> None:
+        """A sound connection outlives a reload: a new one is blind until its first key frame."""
+        capture = self.capture
+        sound = capture.address.live and self.fault.reason is None
+        if sound and successor and successor.capture.address == capture.address:
+            successor.capture, successor._sight = capture, self._sight
+            successor._rates = Rates(capture.decoded)
+            capture.on_glimpse, capture.rotate = successor._on_glimpse, successor.settings.rotate
+        else:
+            capture.stop()
+
     def process(self, frame: Frame) -> None:
         try:
             found = self._detector.detect(frame.image)

@@ -8,10 +8,10 @@ _WINDOW_S = 5.0
 
 
 class Rates:
-    def __init__(self) -> None:
+    def __init__(self, decoded: int = 0) -> None:
         self.inferred = 0
         self._latencies: deque[float] = deque(maxlen=100)
-        self._counts: deque[tuple[float, int, int]] = deque([(time.monotonic(), 0, 0)])
+        self._counts: deque[tuple[float, int, int]] = deque([(time.monotonic(), 0, decoded)])
         self.fps = self.source_fps = 0.0
 
     def count(self, captured_at: float) -> None:

@@ -88,8 +88,8 @@ class Sensors:
             self.pir.start()
 
     def stop(self, successor: "Sensors | None" = None) -> None:
-        for camera in self.cameras.values():
-            camera.capture.stop()
+        for name, camera in self.cameras.items():
+            camera.stop(successor.cameras.get(name) if successor else None)
         self._scheduler.stop()
         for name, model in self._models.items():
             if successor is None or successor._models.get(name) is not model:

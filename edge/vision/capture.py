@@ -53,17 +53,20 @@ class Capture:
         self.decoded = 0
         self.log, self.damage = DecoderLog(), DamageCheck()
         self.heartbeat = Heartbeat(f"camera {name}")
-        self._name, self._on_glimpse, self._rotate = name, on_glimpse, rotate
+        self.on_glimpse, self.rotate = on_glimpse, rotate
+        self._name = name
+        self._thread = threading.Thread(target=self._run, name=self.heartbeat.name, daemon=True)
         self._playing, self._stopping = threading.Event(), threading.Event()
         self._decoder: DecoderHandle | None = None
         self._restarted_from: tuple[int, ...] | None = None  # the shape before the last restart
         self._restarted_early = False  # whether that was by the first key frame after connecting
 
     def start(self, *, paused: bool = False) -> None:
-        """If `paused`, a file waits for `play`."""
+        """If `paused`, a file waits for `play`. One that has been started just runs on."""
         if not paused:
             self.play()
-        threading.Thread(target=self._run, name=self.heartbeat.name, daemon=True).start()
+        if self._thread.ident is None:
+            self._thread.start()
 
     def play(self) -> None:
         self._playing.set()
@@ -107,7 +110,7 @@ class Capture:
             self._check_format(shape)
             self.damage.see(taken, thumbnail, key_frame, self.log.take_mishaps())
             fetch = partial(self._fetch, decoder, shape, taken)
-            self._on_glimpse(Glimpse(taken, shape, thumbnail, key_frame, fetch))
+            self.on_glimpse(Glimpse(taken, shape, thumbnail, key_frame, fetch))
             decoder.send(self.interval)
             limit = SILENCE_LIMIT_S if self.address.live else OPEN_LIMIT_S
         self.ended = True
@@ -145,4 +148,4 @@ class Capture:
         raise InputError(f"{self.address} changed its picture format")
 
     def _fetch(self, decoder: DecoderHandle, shape: tuple[int, ...], taken: float) -> Frame:
-        return Frame(rotated(decoder.picture(shape), self._rotate), taken, self.decoded - 1)
+        return Frame(rotated(decoder.picture(shape), self.rotate), taken, self.decoded - 1)

@@ -20,7 +20,7 @@ class DamageCheck:
 
     def __init__(self) -> None:
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
-        self._key_frames_spoilt: deque[bool] = deque(maxlen=3)
+        self._key_frames_spoilt: deque[bool] = deque(maxlen=4)
         self._earlier: deque[np.ndarray] = deque(maxlen=4)
         self._after_key_frame = True
 

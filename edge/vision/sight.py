@@ -46,8 +46,8 @@ class SightCheck:
         if self._seen_at - self._detailed_at > BLANK_AFTER_S:
             return "covered", "the picture shows nothing: the lens is covered or the room is dark"
         # Between key frames, a still room's video may change in nothing but its clock.
-        alive_at = self._renewed_at if self._key_frames_of_scene >= 2 else self._changed_at
-        if self._seen_at - alive_at > FROZEN_AFTER_S:
+        stale = self._key_frames_of_scene >= 2 and self._seen_at - self._renewed_at > BLANK_AFTER_S
+        if stale or self._seen_at - self._changed_at > FROZEN_AFTER_S:
             return "frozen", "the camera keeps sending the same picture"
         if self._seen_at - self._resized_at < RESIZED_FOR_S:
             return "resized", f"the picture changed {self._resize}; check its zones"

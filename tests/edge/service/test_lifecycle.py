@@ -4,13 +4,15 @@ import signal
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 from benchmarks.faults.box import Box
+from benchmarks.faults.cameras import RtspCameras, encode, with_noise
 from edge.ops.control import ask
 from edge.vision.sources import read_frames
 from tests.support.bundles import blob_bundle
-from tests.support.clips import blob_frames, write_video
+from tests.support.clips import ROOM, blob_frames, write_video
 from tests.support.common import edgewatch, wait_for
 
 
@@ -69,6 +71,28 @@ def test_reload_applies_a_good_file_and_survives_a_bad_one(tmp_path, broker, cam
         box.configure(device="renamed")
         box.process.send_signal(signal.SIGHUP)
         wait_for(lambda: heard.events(type="fall", device="renamed", cause="resumed"))
+
+
+def test_a_reload_reconnects_only_the_cameras_whose_source_changed(tmp_path, broker, camera):
+    with RtspCameras(tmp_path, dict.fromkeys("abc", encode(with_noise(ROOM)))) as server:
+        a, b, c = (camera | {"source": server.url(name)} for name in "abc")
+        with Box(tmp_path, broker.url, cameras={"kept": a, "moved": b}) as box:
+
+            def decoders_once_seeing(width):
+                def seeing():
+                    kept, moved = box.health()["cameras"].values()
+                    return kept["width"] == width and kept["state"] == moved["state"] == "ok"
+
+                wait_for(seeing, 60)
+                children = psutil.Process(box.process.pid).children()
+                return {each for each in children if "capture_process" in "".join(each.cmdline())}
+
+            wait_for(lambda: "READY=1" in box.notified)
+            before = decoders_once_seeing(ROOM.shape[1])
+            box.configure(cameras={"kept": a | {"rotate": 90}, "moved": c})
+            box.process.send_signal(signal.SIGHUP)
+            after = decoders_once_seeing(ROOM.shape[0])
+    assert (len(before), len(after), len(before & after)) == (2, 2, 1)
 
 
 def test_a_model_that_cannot_serve_stops_the_start(tmp_path, broker, camera):
