@@ -61,8 +61,13 @@ class Subscriber:
 
     def events(self, **wanted: Any) -> list[dict]:
         """Events with the wanted fields, such as type="fall"; a redelivery counts once."""
-        unique = {event["id"]: event for event in self.json("events")}
-        return [event for event in unique.values() if wanted.items() <= event.items()]
+        return [event for _, event in self.timed_events(**wanted)]
+
+    def timed_events(self, **wanted: Any) -> list[tuple[float, dict]]:
+        """Each with the time at which it was last heard, on the monotonic clock."""
+        heard = [m for m in self.messages[:] if m.topic.endswith("/events")]
+        unique = {(event := json.loads(m.payload))["id"]: (m.timestamp, event) for m in heard}
+        return [(at, event) for at, event in unique.values() if wanted.items() <= event.items()]
 
     def publish(self, topic: str, payload: dict | str | bytes, retain: bool = False) -> None:
         body = json.dumps(payload) if isinstance(payload, dict) else payload

@@ -14,7 +14,7 @@ from edge.demo.scene import draw_room
 
 FPS = 10
 USER, PASSWORD = "admin", "p@ss#w/rd"
-_DELIMITER = b"\0\0\0\1\x09"
+_DELIMITERS = {264: b"\0\0\0\1\x09", 265: b"\0\0\0\1\x46"}  # one stands before each frame
 
 
 def encode(images: Iterable[np.ndarray], crf: int = 23, h: int = 264, key_s: int = 1) -> bytes:
@@ -42,10 +42,9 @@ def faulty_clips() -> dict[str, bytes]:
     """An empty room, and each way in which a camera that still sends can fail to show it."""
     room = cv2.resize(draw_room(), (320, 180)) // 4 * 3
     healthy = encode(with_noise(room))
-    first_frame = _DELIMITER + healthy.split(_DELIMITER)[1]
     return {
         "healthy": healthy,
-        "frozen": first_frame,
+        "frozen": join_frames(split_frames(healthy)[:1]),
         "covered": encode(with_noise(np.full_like(room, 12))),
         "damaged": cut_short(encode(with_noise(room), crf=12), lambda number: number % 3 == 2),
         "resized": encode(with_noise(cv2.resize(room, (256, 192)))),
@@ -54,9 +53,20 @@ def faulty_clips() -> dict[str, bytes]:
 
 def cut_short(clip: bytes, chosen: Callable[[int], bool]) -> bytes:
     """Loses the second half of the chosen frames, as a bad link or a full buffer does."""
-    delimiter = clip[: len(_DELIMITER)]
-    frames = enumerate(clip.split(delimiter)[1:])
-    return b"".join(delimiter + (f[: len(f) // 2] if chosen(n) else f) for n, f in frames)
+    frames = enumerate(split_frames(clip))
+    return join_frames([f[: len(f) // 2] if chosen(n) else f for n, f in frames], _codec(clip))
+
+
+def split_frames(clip: bytes) -> list[bytes]:
+    return clip.split(_DELIMITERS[_codec(clip)])[1:]
+
+
+def join_frames(frames: Iterable[bytes], h: int = 264) -> bytes:
+    return b"".join(_DELIMITERS[h] + frame for frame in frames)
+
+
+def _codec(clip: bytes) -> int:
+    return 264 if clip.startswith(_DELIMITERS[264]) else 265
 
 
 class RtspCameras:
@@ -82,8 +92,7 @@ class RtspCameras:
 
     def show(self, name: str, clip: bytes) -> None:
         (self._folder / "new").write_bytes(clip)
-        codec = "h264" if clip.startswith(_DELIMITER) else "h265"
-        (self._folder / "new").replace(self._folder / f"{name}.{codec}")
+        (self._folder / "new").replace(self._folder / f"{name}.h{_codec(clip)}")
 
     def start(self) -> None:
         script = Path(__file__).with_name("rtsp_server.py")

@@ -100,9 +100,8 @@ def listed_splits(config: dict[str, Any], path: Path, tree: Tree) -> dict[str, l
         if path.parent in tree.root.parents:
             images = [image for image in images if tree.root in image.parents]
         elif not images and split_in(key) not in present and key != "test":
-            log.warning(
-                "%s: no images at %s: %s", path, key, config[key]
-            )  # Roboflow invents a test
+            # Roboflow names a test split even where it exports none.
+            log.warning("%s: no images at %s: %s", path, key, config[key])
         if images:
             splits[split_in(key)] = images
     return splits

@@ -34,7 +34,9 @@ class DamageCheck:
             stale = mishaps.overread and self._bottom_is_stale(small)
             self._key_frames_spoilt.append(mishaps.errors or stale or self._bottom_jumps(small))
         # Every frame up to the next key frame inherits its damage, and draws no complaint.
-        damaged = mishaps.errors or sum(self._key_frames_spoilt) >= 2
+        # One may be a glitch, but a spoilt one can pass for sound, so one keeps a fault open.
+        enough = 1 if self.damaged(now) else 2
+        damaged = mishaps.errors or sum(self._key_frames_spoilt) >= enough
         if damaged and int(now) not in self._damaged_seconds:
             self._damaged_seconds.append(int(now))
         self._earlier.append(small)

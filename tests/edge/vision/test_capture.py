@@ -2,13 +2,12 @@
 
 import base64
 import itertools
-import logging
+import os
 import subprocess
-import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import cv2
 import numpy as np
@@ -16,7 +15,18 @@ import psutil
 import pytest
 
 from benchmarks.faults.broker import free_port
-from benchmarks.faults.cameras import FPS, RtspCameras, cut_short, encode, with_noise
+from benchmarks.faults.cameras import (
+    FPS,
+    PASSWORD,
+    USER,
+    RtspCameras,
+    cut_short,
+    encode,
+    join_frames,
+    split_frames,
+    with_noise,
+)
+from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
 from edge.errors import InputError
 from edge.vision import capture as capture_module
 from edge.vision import capture_process
@@ -45,36 +55,6 @@ def capturing(source):
         capture.stop()
 
 
-class MjpegCamera(BaseHTTPRequestHandler):
-    def do_GET(self):
-        if not self.headers["Authorization"]:
-            self.send_response(401)
-            self.send_header("WWW-Authenticate", 'Basic realm="camera"')
-            self.end_headers()
-            return
-        self.send_response(200)
-        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-        self.end_headers()
-        greeting = iter(self.server.greeting)
-        with suppress(ConnectionError):
-            while True:
-                jpeg = cv2.imencode(".jpg", next(greeting, self.server.image))[1].tobytes()
-                jpeg = self.server.edit(jpeg, self.path)
-                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
-                self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
-                time.sleep(0.02)
-
-
-@pytest.fixture
-def mjpeg():
-    with ThreadingHTTPServer(("127.0.0.1", 0), MjpegCamera) as server:
-        server.greeting, server.image, server.edit = [], grey(), lambda jpeg, _path: jpeg
-        server.url = f"http://admin:hunter2@127.0.0.1:{server.server_port}/video"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 def is_alike(image, other):
     return image.shape == other.shape and np.allclose(image, other, atol=4)
 
@@ -86,12 +66,12 @@ def follows_each_size(source, show):
             wait_for(lambda image=image: frames and is_alike(frames[-1].image, image), 60)
 
 
-def test_mjpeg_is_followed_to_each_new_size_and_its_login_stays_out_of_the_log(mjpeg, caplog):
-    with caplog.at_level(logging.DEBUG, "edge"):
-        follows_each_size(mjpeg.url, lambda image: setattr(mjpeg, "image", image))
+def test_mjpeg_is_followed_to_each_new_size_and_its_login_stays_out_of_the_log(caplog):
+    with MjpegCameras({"hall": to_jpegs([grey()])}) as server, caplog.at_level("DEBUG", "edge"):
+        follows_each_size(server.url("hall"), lambda image: server.show("hall", to_jpegs([image])))
     assert "changed its picture" in caplog.text
-    assert "hunter2" not in caplog.text
-    assert base64.b64encode(b"admin:hunter2").decode() not in caplog.text
+    for secret in (PASSWORD, quote(PASSWORD, ""), base64.b64encode(f"{USER}:{PASSWORD}".encode())):
+        assert os.fsdecode(secret) not in caplog.text
 
 
 def test_h265_is_followed_to_each_new_size(tmp_path):
@@ -116,13 +96,13 @@ def assert_only_the_broken_are_damaged(sound, broken):
 def test_junk_and_pictures_cut_short_are_damage_even_if_only_in_key_frames(tmp_path):
     room = with_noise(cv2.resize(ROOM, (640, 360)), seconds=4)
     h264, h265 = encode(room, crf=18, key_s=4), encode(room, crf=18, h=265)
-    start = h265[:5]  # of every frame
     random = np.random.default_rng(0)
+    junk = [
+        frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
+        for frame in split_frames(h265)
+    ]
     broken = {
-        "junk": start.join(
-            frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
-            for frame in h265.split(start)
-        ),
+        "junk": join_frames(junk, 265),
         "cut264": cut_short(h264, lambda number: number == 0),
         "cut265": cut_short(h265, lambda number: number % FPS == 0),
     }
@@ -131,10 +111,11 @@ def test_junk_and_pictures_cut_short_are_damage_even_if_only_in_key_frames(tmp_p
         assert_only_the_broken_are_damaged(map(server.url, sound), map(server.url, broken))
 
 
-def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not(mjpeg):
-    mjpeg.greeting = itertools.cycle(with_noise(ROOM))
-    mjpeg.edit = lambda jpeg, path: jpeg[: len(jpeg) // 2 if path.endswith("half") else -60]
-    assert_only_the_broken_are_damaged([mjpeg.url], [f"{mjpeg.url}/half"])
+def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not():
+    jpegs = to_jpegs(with_noise(ROOM))
+    clips = {"tail": [each[:-8] for each in jpegs], "half": [e[: len(e) // 2] for e in jpegs]}
+    with MjpegCameras(clips) as server:
+        assert_only_the_broken_are_damaged([server.url("tail")], [server.url("half")])
 
 
 def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_once(tmp_path, caplog):
@@ -154,11 +135,12 @@ def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_onc
 
 
 def test_a_camera_that_restarts_the_decoder_on_each_connection_is_reconnected_once(
-    mjpeg, monkeypatch, caplog
+    monkeypatch, caplog
 ):
     monkeypatch.setattr(capture_module, "FROZEN_AFTER_S", 3)
-    mjpeg.greeting = [grey()[..., 0]] * 3  # another pixel format, at the same size
-    with capturing(mjpeg.url) as (capture, frames):
+    server = MjpegCameras({"hall": to_jpegs([grey()])})
+    server.greeting = to_jpegs([grey()[..., 0]] * 3)  # another pixel format, at the same size
+    with server, capturing(server.url("hall")) as (capture, frames):
         wait_for(lambda: "changed its picture format" in caplog.text, 60)
         wait_for(lambda: not capture.problem and capture.log.restarted_at, 60)
         since = capture.log.restarted_at
