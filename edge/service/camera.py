@@ -181,6 +181,8 @@ class Camera:
             return "damaged", "the video is damaged; check the network and the cable"
         if self._sight.problem:
             return self._sight.problem
+        if capture.unsteady:
+            return "unsteady", f"{capture.address} keeps dropping its connection"
         if now - self._fast_at > _SLOW_FOR_S:
             return (
                 "slow",

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 OPEN_LIMIT_S = 20.0
 SILENCE_LIMIT_S = 6.0
+STEADY_AFTER_S = 10.0
 RETRY_DELAYS_S = (0.5, 1.0, 2.0, 4.0)
 _POLL_S = 0.5
 
@@ -58,8 +59,18 @@ class Capture:
         self._thread = threading.Thread(target=self._run, name=self.heartbeat.name, daemon=True)
         self._playing, self._stopping = threading.Event(), threading.Event()
         self._decoder: DecoderHandle | None = None
+        self._brief_connections = 0  # in a row
         self._restarted_from: tuple[int, ...] | None = None  # the shape before the last restart
         self._restarted_early = False  # whether that was by the first key frame after connecting
+
+    @property
+    def unsteady(self) -> bool:
+        """Whether it keeps dropping out, though maybe never for long."""
+        return self._brief_connections >= 2 and self._newly_connected
+
+    @property
+    def _newly_connected(self) -> bool:
+        return time.monotonic() - self.log.playing_since < STEADY_AFTER_S
 
     def start(self, *, paused: bool = False) -> None:
         """If `paused`, a file waits for `play`. One that has been started just runs on."""
@@ -86,6 +97,9 @@ class Capture:
             except Exception as error:  # whatever went wrong, the camera must be tried again
                 self._note_failure(error)
                 played = self.decoded > decoded_before
+                if played:
+                    brief = self._newly_connected
+                    self._brief_connections = self._brief_connections + 1 if brief else 0
                 failures = 0 if played else min(failures + 1, len(RETRY_DELAYS_S) - 1)
                 # Playing a damaged file again would raise its alarms again.
                 self.ended = played and not self.address.live
@@ -99,7 +113,7 @@ class Capture:
         self.problem = problem
 
     def _read(self, decoder: DecoderHandle) -> None:
-        self.log, self.damage, first_index = DecoderLog(), DamageCheck(), self.decoded
+        self.log, first_index = DecoderLog(), self.decoded
         while not (self.address.live or self._playing.wait(_POLL_S) or self._stopping.is_set()):
             self.heartbeat.beat()
         decoder.send(self.address)

@@ -16,8 +16,6 @@ _LEAST_JUMP = 6  # grey levels; a sound key frame moves them by one or two
 
 
 class DamageCheck:
-    """For one run of a decoder."""
-
     def __init__(self) -> None:
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
         self._key_frames_spoilt: deque[bool] = deque(maxlen=4)

@@ -40,9 +40,8 @@ class Video:
     def advance(self) -> Iterator[float]:
         """Step to each frame in turn, and yield its time in seconds from the first."""
         count, now, offset = 0, -self.frame_period, 0.0
-        # In a file, a damaged packet fails one grab and good frames may follow it.
-        tries = 1 if self._address.live else _BAD_PACKETS_IN_A_ROW
-        while any(self._capture.grab() for _ in range(tries)):
+        # A damaged packet fails one grab, and good frames may follow it.
+        while any(self._capture.grab() for _ in range(_BAD_PACKETS_IN_A_ROW)):
             stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             if count == 0 or stamp + offset <= now:  # joined recordings restart their stamps
                 offset = now + self.frame_period - stamp

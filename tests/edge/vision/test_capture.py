@@ -148,6 +148,34 @@ def test_a_camera_that_restarts_the_decoder_on_each_connection_is_reconnected_on
     assert caplog.text.count("changed its picture format") == 1
 
 
+def test_a_packet_that_cannot_be_decoded_costs_no_reconnection(caplog):
+    good = to_jpegs([grey()])[0]
+    with (
+        MjpegCameras({"hall": [good] * 9 + [good[:100]]}) as server,
+        capturing(server.url("hall")) as (capture, _),
+    ):
+        wait_for(lambda: capture.decoded > 25, 60)
+    assert not caplog.text
+
+
+def test_a_camera_that_keeps_dropping_out_is_unsteady_until_it_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr(capture_module, "STEADY_AFTER_S", 60)
+    with (
+        RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server,
+        capturing(server.url("hall")) as (capture, _),
+    ):
+        for _ in range(2):
+            wait_for(lambda: capture.decoded and not capture.problem, 60)
+            assert not capture.unsteady
+            server.stop()
+            wait_for(lambda: capture.problem)
+            server.start()
+        wait_for(lambda: not capture.problem, 60)
+        assert capture.unsteady
+        monkeypatch.setattr(capture_module, "STEADY_AFTER_S", 1)
+        wait_for(lambda: not capture.unsteady)
+
+
 def test_a_second_video_track_is_no_change_of_size(tmp_path):
     """As in a recording with a front and a rear view."""
     tracks = "-f lavfi -i testsrc=s=128x96:d=0.4 -f lavfi -i testsrc=s=64x48:d=0.4 -map 0 -map 1"
