@@ -47,6 +47,7 @@ class Camera:
     ) -> None:
         self.origin, self.settings = origin, settings
         self.urgent = False
+        self.inherited = False  # whether its rules already know what was open before a reload
         self.fault = Fault(origin, "sight", "critical", report)
         self.capture = Capture(origin.source, settings.address, self._on_glimpse, settings.rotate)
         self._models, self._detector = models, Ensemble(models)
@@ -78,15 +79,21 @@ class Camera:
                 self.capture.play()
 
     def stop(self, successor: "Camera | None") -> None:
-        """A sound connection outlives a reload: a new one is blind until its first key frame."""
-        capture = self.capture
-        sound = capture.address.live and self.fault.reason is None
-        if sound and successor and successor.capture.address == capture.address:
-            successor.capture, successor._sight = capture, self._sight
-            successor._rates = Rates(capture.decoded)
-            capture.on_glimpse, capture.rotate = successor._on_glimpse, successor.settings.rotate
-        else:
+        """A reload keeps what it can: a new connection is blind until its first key frame, and
+        new rules would miss a fall that has just happened."""
+        capture, address = self.capture, self.capture.address
+        if not (successor and address.live and successor.capture.address == address):
             capture.stop()
+            return
+        if successor._job == self._job:
+            successor._rules, successor._lock, successor.inherited = self._rules, self._lock, True
+        if self.fault.reason is not None:  # a new connection may mend it
+            capture.stop()
+            successor.capture.damage = capture.damage
+            return
+        successor.capture, successor._sight = capture, self._sight
+        successor._rates = Rates(capture.decoded)
+        capture.on_glimpse, capture.rotate = successor._on_glimpse, successor.settings.rotate
 
     def process(self, frame: Frame) -> None:
         try:
@@ -137,6 +144,10 @@ class Camera:
             "width": width,
             "height": height,
         }
+
+    @property
+    def _job(self) -> tuple:
+        return self.origin, self.settings, self._detector.classes
 
     @property
     def _resting(self) -> bool:

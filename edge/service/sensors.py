@@ -76,6 +76,9 @@ class Sensors:
         return self._scheduler.heartbeats + reading + ([self.pir.heartbeat] if self.pir else [])
 
     def start(self, still_open: Iterable[tuple[Origin, Finding]]) -> None:
+        for name, camera in self.cameras.items():
+            with camera.rules() as rules:
+                rules.set_zones(self.zones(name))
         for origin, finding in still_open:
             self.resume(origin, finding)
         self._scheduler.start()
@@ -116,7 +119,7 @@ class Sensors:
             fault.resume(finding)
         elif camera := self._camera_at(origin):
             with camera.rules() as rules:
-                taken = rules.resume(finding, now)
+                taken = camera.inherited or rules.resume(finding, now)
         else:
             taken = bool(self.pir and self.pir.resume(origin, finding))
         if not taken and finding.type not in PERSON_DOWN:  # a fall waits for a person to resolve it
@@ -177,10 +180,7 @@ class Sensors:
             fresh, old = Model(model, self._config, reload), running.get(model)
             self._models[model] = old if old and old.can_replace(fresh) else fresh
         models = [self._models[model] for model in settings.models]
-        camera = Camera(origin, settings, models, self._scheduler, self.recorder, self._report)
-        with camera.rules() as rules:
-            rules.set_zones(self._drawn.of(name, settings.zones))
-        return camera
+        return Camera(origin, settings, models, self._scheduler, self.recorder, self._report)
 
     def _make_pir(self, settings: PirSettings) -> "PirService":
         from edge.pir.service import PirService  # a box of cameras starts sooner without it

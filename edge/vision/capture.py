@@ -122,7 +122,9 @@ class Capture:
             shape, thumbnail, key_frame, taken, index = news
             self.decoded, self.problem, self.log.complaint = first_index + index + 1, "", ""
             self._check_format(shape)
-            self.damage.see(taken, thumbnail, key_frame, self.log.take_mishaps())
+            mishaps = self.log.take_mishaps()
+            if index:  # joining a stream between key frames draws complaints too
+                self.damage.see(taken, thumbnail, key_frame, mishaps)
             fetch = partial(self._fetch, decoder, shape, taken)
             self.on_glimpse(Glimpse(taken, shape, thumbnail, key_frame, fetch))
             decoder.send(self.interval)

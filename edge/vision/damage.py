@@ -11,6 +11,7 @@ import numpy as np
 from edge.vision.decoder_log import Mishaps
 
 _DAMAGED_SECONDS_IN_TEN = 5
+_HEALED_AFTER_S = 12  # a stream without key frames refreshes its picture bit by bit
 _ROWS = 4  # of a thumbnail's 72
 _LEAST_JUMP = 6  # grey levels; a sound key frame moves them by one or two
 
@@ -20,7 +21,7 @@ class DamageCheck:
         self._damaged_seconds: deque[int] = deque(maxlen=_DAMAGED_SECONDS_IN_TEN)
         self._key_frames_spoilt: deque[bool] = deque(maxlen=4)
         self._earlier: deque[np.ndarray] = deque(maxlen=4)
-        self._after_key_frame = True
+        self._after_key_frame, self._key_frame_at = True, 0.0
 
     def damaged(self, now: float) -> bool:
         seconds = self._damaged_seconds
@@ -30,7 +31,11 @@ class DamageCheck:
         """`key_frame` and `mishaps` cover all frames since the last thumbnail."""
         if key_frame:
             stale = mishaps.overread and self._bottom_is_stale(small)
-            self._key_frames_spoilt.append(mishaps.errors or stale or self._bottom_jumps(small))
+            made_up = mishaps.unreported and self._bottom_jumps(small)
+            self._key_frames_spoilt.append(mishaps.errors or stale or made_up)
+            self._key_frame_at = now
+        elif now - self._key_frame_at > _HEALED_AFTER_S:
+            self._key_frames_spoilt.clear()
         # Every frame up to the next key frame inherits its damage, and draws no complaint.
         # One may be a glitch, but a spoilt one can pass for sound, so one keeps a fault open.
         enough = 1 if self.damaged(now) else 2

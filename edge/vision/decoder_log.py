@@ -40,6 +40,7 @@ def mark(stage: str) -> None:
 class Mishaps:
     errors: bool = False
     overread: bool = False  # a JPEG ended early; sound cameras also do that, by a few bytes
+    unreported: bool = False  # whether there may be more: the decoder is H.265's
 
 
 class DecoderLog:
@@ -79,6 +80,7 @@ class DecoderLog:
                 self._mishaps.overread = True
             elif int(level) <= _ERROR:
                 self.complaint = self.complaint or text
+        self._mishaps.unreported |= _SHOWN in lines
         self._unfinished_pictures += lines.count(_SHOWN) - lines.count(_FINISHED)
         if self._unfinished_pictures > _MOST_UNDER_WAY:
             self._unfinished_pictures = _MOST_UNDER_WAY

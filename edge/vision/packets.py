@@ -6,7 +6,7 @@ import re
 import cv2
 
 _HEAD_BYTES = 8192
-_VPX_SIZE = re.compile(rb"...\x9d\x01\x2a.{4}|.\x49\x83\x42.{4}", re.DOTALL)
+_VP8_START, _VP9_START = b"\x9d\x01\x2a", b"\x49\x83\x42"
 # The headers that hold the size: of MPEG-2, MPEG-4, H.264 and H.265, and then of JPEG.
 _HEADER = re.compile(
     rb"(\0\0\x01[\xb3\x20\x27\x47\x67\x42].*?)(?=\0\0\x01)"
@@ -45,12 +45,21 @@ def picture_size(capture: cv2.VideoCapture) -> tuple[int, int]:
 
 
 def _differ_in_size(one: bytes, other: bytes) -> bool:
-    if (first := _VPX_SIZE.match(one)) and (second := _VPX_SIZE.match(other)):
-        return first[0][3:] != second[0][3:]
+    if size := _vpx_size(one):
+        return _vpx_size(other) not in (size, None)
     if _HEADER.findall(one[:_HEAD_BYTES]) == _HEADER.findall(other[:_HEAD_BYTES]):
         return False
     # The headers of joined recordings may differ in anything else, so ask the decoder.
     return len({_decoded_size(one), _decoded_size(other)} - {(0, 0)}) == 2
+
+
+def _vpx_size(key_frame: bytes) -> int | None:
+    """The 32 bits that hold width and height. FFmpeg cannot open these packets on their own."""
+    if key_frame[3:6] == _VP8_START:
+        return int.from_bytes(key_frame[6:10], "big")
+    if key_frame[1:4] == _VP9_START and not key_frame[0] & 0x30:  # profile 0, for 8-bit 4:2:0
+        return int.from_bytes(key_frame[4:9], "big") >> 4 & 0xFFFFFFFF
+    return None
 
 
 def _decoded_size(key_frame: bytes) -> tuple[int, int]:

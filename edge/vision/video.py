@@ -17,7 +17,7 @@ from edge.paths import printable_path
 from edge.vision.address import Address
 from edge.vision.packets import Packets, picture_size
 
-NETWORK_TIMEOUT_MS = 8000
+NETWORK_TIMEOUT_MS = 12_000
 _BAD_PACKETS_IN_A_ROW = 100
 
 
@@ -30,10 +30,12 @@ class Video:
         if not self._capture.isOpened():
             wanted = "connect to" if address.kind == "stream" else "read video from"
             raise InputError(f"cannot {wanted} {address}")
+        if address.kind == "stream" and 0 in picture_size(self._capture):  # OpenCV would crash
+            raise InputError(f"{address} has sent no key frame yet")
         self._check_size(*picture_size(self._capture))
         # A named pipe cannot be read twice.
         on_disk = not address.live and Path(address.location).is_file()
-        self._packets = Packets(_open_file(address, cv2.CAP_PROP_FORMAT, -1)) if on_disk else None
+        self._packets = Packets(_open_file(address, raw=True)) if on_disk else None
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.frame_period = 1 / rate if 0 < rate <= 1000 else 1 / 25
 
@@ -97,11 +99,13 @@ def paced(times: Iterator[float]) -> Iterator[float]:
         yield start + offset
 
 
-def _open_file(address: Address, *options: int) -> cv2.VideoCapture:
+def _open_file(address: Address, raw: bool = False) -> cv2.VideoCapture:
     _check_readable(address)
+    options = [cv2.CAP_PROP_FORMAT, -1] if raw else []
     with printable_path(Path(address.location)) as path:
         capture = cv2.VideoCapture(f"file:{path}", cv2.CAP_FFMPEG, options)
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone's portrait video; off in OpenCV 4.11
+    # Turns a phone's portrait video, but would turn raw packets too. Its default varies.
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0 if raw else 1)
     return capture
 
 
@@ -117,7 +121,12 @@ def _open_v4l2(address: Address) -> cv2.VideoCapture:
 
 
 def _open_stream(address: Address) -> cv2.VideoCapture:
-    os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = "rtsp_transport;tcp|analyzeduration;500000"
+    # Probing ends as soon as the size is known, which may take until a key frame.
+    # OpenCV 4.11 ignores these and gives up after 5 s; the next connection then comes closer.
+    os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = (
+        "rtsp_transport;tcp|allowed_media_types;video|fpsprobesize;0|probesize;32M"
+        f"|analyzeduration;{1000 * NETWORK_TIMEOUT_MS}"
+    )
     options = {
         cv2.CAP_PROP_OPEN_TIMEOUT_MSEC: NETWORK_TIMEOUT_MS,
         cv2.CAP_PROP_READ_TIMEOUT_MSEC: NETWORK_TIMEOUT_MS,

@@ -1,6 +1,7 @@
 """The service as systemd and an installer meet it."""
 
 import signal
+import time
 
 import cv2
 import numpy as np
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 from benchmarks.faults.box import Box
-from benchmarks.faults.cameras import RtspCameras, encode, with_noise
+from benchmarks.faults.cameras import FPS, RtspCameras, encode, with_noise
 from edge.ops.control import ask
 from edge.vision.sources import read_frames
 from tests.support.bundles import blob_bundle
@@ -93,6 +94,25 @@ def test_a_reload_reconnects_only_the_cameras_whose_source_changed(tmp_path, bro
             box.process.send_signal(signal.SIGHUP)
             after = decoders_once_seeing(ROOM.shape[0])
     assert (len(before), len(after), len(before & after)) == (2, 2, 1)
+
+
+def test_a_fall_is_raised_and_ended_once_under_constant_reloads(tmp_path, broker, camera):
+    heard = broker.subscribe()
+    clip = encode(blob_frames(falls_at=3, rises_at=8, seconds=14, fps=FPS))
+    with RtspCameras(tmp_path, {"hall": clip}) as server:
+        cameras = {"hall": camera | {"source": server.url("hall")}}
+        with Box(tmp_path, broker.url, cameras=cameras) as box:
+
+            def ended_after_a_reload():
+                box.process.send_signal(signal.SIGHUP)
+                time.sleep(0.4)
+                return heard.events(type="fall", state="end")
+
+            wait_for(lambda: "READY=1" in box.notified)
+            wait_for(ended_after_a_reload, 90)
+    start, end = heard.events(type="fall")[:2]
+    assert (start["cause"], end["cause"]) == ("detected", "cleared")
+    assert start["incident"] == end["incident"]
 
 
 def test_a_model_that_cannot_serve_stops_the_start(tmp_path, broker, camera):

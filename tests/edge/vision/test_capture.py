@@ -176,6 +176,16 @@ def test_a_camera_that_keeps_dropping_out_is_unsteady_until_it_stays(tmp_path, m
         wait_for(lambda: not capture.unsteady)
 
 
+def test_h265_is_joined_long_before_its_next_key_frame(tmp_path, caplog):
+    frames = split_frames(encode([grey()] * 10 * FPS, h=265, key_s=10))
+    key_at = int((time.monotonic() + 8) * FPS) % len(frames)  # the server's own clock
+    clip = join_frames(frames[-key_at:] + frames[:-key_at], 265)
+    server = RtspCameras(tmp_path, {"hall": clip})
+    with server, capturing(server.url("hall")) as (_, seen):
+        wait_for(lambda: seen and is_alike(seen[-1].image, grey()), 90)
+    assert "crashed" not in caplog.text
+
+
 def test_a_second_video_track_is_no_change_of_size(tmp_path):
     """As in a recording with a front and a rear view."""
     tracks = "-f lavfi -i testsrc=s=128x96:d=0.4 -f lavfi -i testsrc=s=64x48:d=0.4 -map 0 -map 1"
