@@ -108,7 +108,7 @@ def soak(box: Box, heard: Subscriber, troubles: list[Trouble], minutes: float) -
     noticed: dict[str, list[float]] = defaultdict(list)
     mended: dict[str, list[float]] = defaultdict(list)
     usage = []
-    bystanders: list[dict] = []
+    printed = 0
     seconds_until(lambda: "READY=1" in box.notified)
     deadline = time.monotonic() + 60 * minutes
     for trouble in cycle(troubles):
@@ -120,8 +120,8 @@ def soak(box: Box, heard: Subscriber, troubles: list[Trouble], minutes: float) -
         noticed[trouble.name].append(to_notice)
         mended[trouble.name].append(to_mend)
         print(f"{trouble.name}: {to_notice:.1f} s, {to_mend:.1f} s, {usage[-1]}", flush=True)
-        for event in from_untouched_cameras(heard)[len(bystanders) :]:
-            bystanders.append(event)
+        for event in from_untouched_cameras(heard)[printed:]:
+            printed += 1
             print(event, flush=True)
     rows = [
         [name, len(times), f"{max(times):.1f}" if any(times) else "-", f"{max(mended[name]):.1f}"]

@@ -7,6 +7,7 @@ import numpy as np
 
 FROZEN_AFTER_S = 11.0  # longer than the usual gap between key frames, which a still room needs
 BLANK_AFTER_S = 8.0
+STALE_AFTER_S = BLANK_AFTER_S  # no sooner, or a covered lens would first be called frozen
 RESIZED_FOR_S = 5.0
 _CELL = 8
 _DETAILED_SHARE = 0.08  # leaves room for a clock printed over a covered lens
@@ -46,7 +47,7 @@ class SightCheck:
         if self._seen_at - self._detailed_at > BLANK_AFTER_S:
             return "covered", "the picture shows nothing: the lens is covered or the room is dark"
         # Between key frames, a still room's video may change in nothing but its clock.
-        stale = self._key_frames_of_scene >= 2 and self._seen_at - self._renewed_at > BLANK_AFTER_S
+        stale = self._key_frames_of_scene >= 2 and self._seen_at - self._renewed_at > STALE_AFTER_S
         if stale or self._seen_at - self._changed_at > FROZEN_AFTER_S:
             return "frozen", "the camera keeps sending the same picture"
         if self._seen_at - self._resized_at < RESIZED_FOR_S:
