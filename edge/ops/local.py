@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from edge.arguments import user_path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -15,4 +17,4 @@ def state_dir_of(args: argparse.Namespace) -> Path:
     from edge.config import DEFAULT_CONFIG, configured_state_dir
 
     path = args.config or DEFAULT_CONFIG
-    return path.absolute().parent / configured_state_dir(path).expanduser()
+    return path.absolute().parent / user_path(configured_state_dir(path))

@@ -40,8 +40,7 @@ class Service:
 
     def start(self) -> None:
         self._sensors.start(self._delivery.open_findings())
-        self._delivery.start()
-        self._control.start()
+        self._start_delivery()
         self.web.start()
 
     def stop(self) -> None:
@@ -133,6 +132,10 @@ class Service:
         )
         self._control = ControlServer(config.state_dir, self.health, self.command)
 
+    def _start_delivery(self) -> None:
+        self._control.start()  # first: whoever hears `online` may ask for the status at once
+        self._delivery.start()
+
     def _close_delivery(self) -> None:
         self._control.stop()
         self._delivery.stop()
@@ -153,8 +156,7 @@ class Service:
                 self._open_delivery(self._config)
                 raise
             finally:
-                self._delivery.start()
-                self._control.start()
+                self._start_delivery()
 
 
 def _delivery_keys(config: Config) -> tuple:

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.faults.box import Box
 from edge.config import EvidenceSettings, load_config
+from edge.delivery.service import Delivery
 from edge.errors import EdgewatchError, InputError
 from edge.ops.heartbeat import Heartbeat
 from edge.rules.zones import Zone
@@ -187,3 +188,21 @@ def test_evidence_stays_under_its_cap_and_keeps_the_newest(tmp_path):
     recorder.stop()
     wait_for(lambda: not (tmp_path / "2.jpg").exists())
     assert 0 < len(list(tmp_path.iterdir())) < 6
+
+
+def test_a_box_answers_status_before_it_says_online(tmp_path, broker, monkeypatch):
+    box, connect, answers = Box(tmp_path, broker.url), Delivery.start, []
+
+    def ask_and_connect(delivery):
+        answers.append(box.health())
+        connect(delivery)
+
+    monkeypatch.setattr(Delivery, "start", ask_and_connect)
+    service = Service(load_config(box.config), print)
+    try:
+        service.start()
+        box.configure(device="renamed")
+        service.reconfigure(load_config(box.config))
+    finally:
+        service.stop()
+    assert [answer["mqtt"]["connected"] for answer in answers] == [False, False]
