@@ -5,14 +5,25 @@ from typing import Any
 
 from edge.config import CameraSettings
 from edge.errors import InputError
-from edge.ops.doctor.results import RELOAD_FIX, Box, Result, Results, advice, fail, ok, warn
+from edge.ops.doctor.results import (
+    GOOD_FPS,
+    RELOAD_FIX,
+    Box,
+    Result,
+    Results,
+    advice,
+    fail,
+    ok,
+    warn,
+)
 from edge.service.drawn_zones import DrawnZones
 from edge.vision.frame import Frame
 from edge.vision.motion import thumbnail
 from edge.vision.sight import has_detail
 from edge.vision.sources import newest_frames
 
-WATCH_S = 1.0
+BACKLOG_S = 1.0  # what a stream sent while it was being opened arrives in a burst
+WATCH_S = 2.0
 EXPOSURE_S = 4.0
 CAMERA_FIXES = {
     "file": "Correct `source`, or copy the video again.",
@@ -37,30 +48,36 @@ def check_cameras(box: Box) -> Results:
 
 
 def _watch(name: str, camera: CameraSettings) -> Results:
-    first, sees = None, False
+    first = steady = None
+    sees, live = False, camera.address.live
     try:
         with closing(newest_frames(camera.address, camera.rotate)) as frames:
             for frame in frames:
                 first = first or frame
+                if not steady or (live and frame.time - first.time < BACKLOG_S):
+                    steady = frame
                 sees = sees or has_detail(thumbnail(frame.image))
                 # The first pictures are often black, until the exposure settles.
-                if frame.time - first.time > (WATCH_S if sees else EXPOSURE_S):
+                if frame.time - steady.time > (WATCH_S if sees else EXPOSURE_S):
                     break
     except InputError as error:
         yield fail(f"{name}: {error}", CAMERA_FIXES[camera.address.kind])
         return
-    if first and sees:
-        yield ok(f"{name}: {_describe(first, frame)}")
+    if steady and sees:
+        yield _judge_rate(name, camera, steady, frame)
     else:
         yield fail(f"{name}: the picture shows nothing", LENS_FIX)
-    if not camera.address.live:
+    if not live:
         yield warn(f"{name}: a file plays once, and then nothing is watched", FILE_FIX)
 
 
-def _describe(first: Frame, last: Frame) -> str:
+def _judge_rate(name: str, camera: CameraSettings, first: Frame, last: Frame) -> Result:
     height, width = last.image.shape[:2]
-    fps = (last.index - first.index) / max(last.time - first.time, 1e-3)
-    return f"{width}x{height} at {fps:.0f} FPS"
+    fps = round((last.index - first.index) / max(last.time - first.time, 1e-3))
+    message = f"{name}: {width}x{height} at {fps} FPS"
+    if fps < GOOD_FPS and "fall" in camera.rules:
+        return warn(f"{message}; falls need {GOOD_FPS}", "Raise the camera's frame rate.")
+    return ok(message)
 
 
 def _camera_in_service(name: str, camera: CameraSettings, seen: dict[str, Any] | None) -> Result:

@@ -9,14 +9,13 @@ import numpy as np
 from edge.bundle import load_bundle
 from edge.errors import EdgewatchError
 from edge.inference.machine import is_jetson
-from edge.ops.doctor.results import Box, Result, Results, fail, ok, warn
+from edge.ops.doctor.results import GOOD_FPS, Box, Result, Results, fail, ok, warn
 from edge.ops.model_checks import build_for_service, check_fit, tasks_in_use
 from edge.ops.models import ModelStore
 from edge.vision.detector import Detector
 
 TIMED_S = 1.0
-# A fall takes about a second, and the rules need to see it happen.
-GOOD_FPS, LEAST_FPS = 5, 2
+LEAST_FPS = 2
 MODEL_FIX = (
     "Correct `model`, or install a good bundle: `edgewatch model install BUNDLE --name NAME`."
 )

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from edge.config import DEFAULT_CONFIG, Config
 
+GOOD_FPS = 5  # a fall takes about a second, and the rules need to see it happen
 RELOAD_FIX = "Run `sudo systemctl reload edgewatch`."
 
 

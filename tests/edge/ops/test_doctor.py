@@ -16,6 +16,7 @@ from edge.ops.doctor import broker as broker_checks
 from edge.ops.doctor import models, pir, software, system
 from edge.ops.status_text import describe_box
 from edge.pir.simulator.radio import SimulatedPort
+from edge.vision.frame import Frame
 from tests.support.bundles import blob_bundle
 from tests.support.certificates import self_signed
 from tests.support.clips import blob_frames, write_video
@@ -95,6 +96,16 @@ def test_every_fault_is_reported_in_one_run(box, doctor, broker, tmp_path):
     assert "page cannot listen" in said(results, "warn", "service")
 
 
+@pytest.mark.parametrize(("fps", "status"), [(10, "ok"), (1, "warn")])
+def test_a_streams_opening_burst_is_not_its_rate(box, doctor, monkeypatch, fps, status):
+    image = next(blob_frames())
+    times = [*np.arange(25) / 100, *(0.25 + np.arange(1, 99) / fps)]
+    frames = (Frame(image, time, index) for index, time in enumerate(times))
+    monkeypatch.setattr("edge.ops.doctor.cameras.newest_frames", lambda *_: frames)
+    box.configure(cameras={"bed": {"source": "gst:videotestsrc"}})
+    assert f"320x240 at {fps} FPS" in said(doctor("--only", "camera"), status)
+
+
 def test_a_bad_configuration_is_status_2_and_devices_are_still_listed(box, doctor):
     box.configure(devise="x")
     results = doctor(status=2)
@@ -160,6 +171,7 @@ def test_a_running_service_is_asked_and_left_undisturbed(box, doctor, broker, mo
         port.play_in_background(simulated_empty_room(120))
         with box:
             wait_for(lambda: heard.texts("status") and box.health()["pir"]["state"] == "ok", 60)
+            wait_for(lambda: box.health()["incidents"])
             results = doctor("--only", "pir", "broker", "service", "--drill", status=1)
             assert "damaged-1" in said(results, "fail", "service")
             assert "2 sensors" in said(results, "ok", "pir")
