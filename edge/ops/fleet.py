@@ -76,8 +76,10 @@ def _listen(settings: MqttSettings) -> dict[str, dict[str, bytes]]:
     with closing(connect(settings)) as client:
         client.on_subscribe, client.on_message = subscribed, receive
         client.subscribe([(f"{ROOT}/+/status", 0), (f"{ROOT}/+/health", 0)])
-        while (left := deadline - time.monotonic()) > 0:
-            if not client.exchange(left):
+        looked_at = 0.0
+        while looked_at < deadline:  # a last look, in case it was we who were held up
+            looked_at = time.monotonic()
+            if not client.exchange(max(deadline - looked_at, 0)):
                 raise BrokerError(f"{settings.broker} hung up")
         client.disconnect()
     if not granted or not all(granted):

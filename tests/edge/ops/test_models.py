@@ -210,7 +210,7 @@ def test_a_running_service_takes_a_good_model_and_drops_a_bad_one(
     good = blob_bundle(tmp_path / "good").folder
     model("install", good, "--name", "ward")
     with box:
-        wait_for(lambda: not store.history("ward").on_trial)
+        wait_for(lambda: "READY=1" in box.notified and not store.history("ward").on_trial, 60)
         assert "The service is running it" in model("install", good, "--name", "ward")
 
         def copy_then_rot(config, name, bundle, folder):

@@ -1,6 +1,7 @@
 """`edgewatch status` and `edgewatch ack`."""
 
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from benchmarks.delivery_speed import fleet
 from benchmarks.faults.box import Box
 from edge.cli import main
 from edge.config import load_config
+from edge.delivery.client import Connection
 from edge.ops import fleet as fleet_module
 from edge.ops.control import ControlServer
 from edge.ops.status_text import describe_fleet
@@ -95,11 +97,29 @@ def test_a_fleet_of_200_with_the_ones_in_trouble_first(say, tmp_path, broker, mo
         raise_fall(boxes[2])
         wait_for(lambda: len({message.topic for message in subscriber.messages[:]}) == 200, 90)
         wait_for(lambda: any(health["incidents"] for health in subscriber.json("health")))
+        leaving = broker.subscribe("edgewatch/room-001/status")
         boxes[1].stop()
+        wait_for(lambda: "offline" in leaving.texts("status"))
         lines = say("status", broker.url).splitlines()
     assert lines[1].split() == ["room-002", "online", "fall", "in", "bedroom", "10.0", "0.0.0", "-"]
     assert lines[2].split()[:2] == ["room-001", "OFFLINE"]
     assert lines[-1] == "boxes: 200, online: 199, offline: 1, with faults: 0, open alarms: 1"
+
+
+def test_a_viewer_that_is_held_up_still_lists_every_box(say, broker, monkeypatch):
+    publisher = broker.subscribe()
+    for device in "abc":
+        publisher.publish(f"edgewatch/{device}/status", "online", retain=True)
+    stalls = [fleet_module.QUIET_S]
+
+    def exchange_and_stall(client, timeout, exchange=Connection.exchange):
+        is_open = exchange(client, timeout)
+        if client.on_message and stalls:
+            time.sleep(stalls.pop())
+        return is_open
+
+    monkeypatch.setattr(Connection, "exchange", exchange_and_stall)
+    assert "boxes: 3," in say("status", broker.url)
 
 
 def test_what_a_box_says_cannot_break_the_view_or_drive_the_terminal(say, tmp_path):
