@@ -6,25 +6,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edge.arguments import user_path
-from edge.names import BACKEND_NAMES
+from edge.arguments import add_bundle, user_path
 
 if TYPE_CHECKING:
     from calibration.metrics import Scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("bundle", metavar="BUNDLE", help="a bundle's folder, or a built-in name")
+    add_bundle(parser)
     parser.add_argument(
         "dataset", metavar="DATASET", type=user_path, help="a YOLO, Pascal VOC or COCO dataset"
     )
     parser.add_argument("--split", metavar="NAME", help="default: val, else test, else all")
-    parser.add_argument("--precision", choices=("fp32", "fp16", "int8"), help="default: as shipped")
-    parser.add_argument(
-        "--backend",
-        choices=BACKEND_NAMES,
-        help="default: the fastest that works",
-    )
     parser.add_argument(
         "--rename",
         metavar="OLD=NEW",

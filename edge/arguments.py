@@ -1,4 +1,4 @@
-"""Value types that command lines share. It imports nothing heavy, for `--help`."""
+"""Value types and options that command lines share. It imports nothing heavy, for `--help`."""
 
 import argparse
 import math
@@ -6,6 +6,16 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+
+from edge.names import BACKEND_NAMES
+
+
+def add_bundle(parser: argparse.ArgumentParser) -> None:
+    """A detector to run, and what to run it on."""
+    add = parser.add_argument
+    add("bundle", metavar="BUNDLE", help="a bundle's folder, or a built-in name")
+    add("--backend", choices=BACKEND_NAMES, help="default: the fastest that works")
+    add("--precision", choices=("fp32", "fp16", "int8"), help="default: the bundle's")
 
 
 def between(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:

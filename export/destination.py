@@ -1,7 +1,5 @@
 """Puts a finished bundle in its place, so that a reader or a kill finds the old one or the new."""
 
-import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from edge.bundle import MANIFEST_NAME, read_manifest
 from edge.errors import InputError
-from edge.ops.files import sync
+from edge.ops.files import locked, sync
 
 STAGING_NAME = ".edgewatch-staging"
 
@@ -27,7 +25,7 @@ def staged(out: Path) -> Iterator[Path]:
         if not out.exists():
             out.mkdir(parents=True)
             cleanup.callback(_remove_if_empty, out)
-        cleanup.enter_context(_locked(out))
+        cleanup.enter_context(locked(out, f"another export is writing to {out}"))
         shutil.rmtree(staging, ignore_errors=True)  # left by an export that was killed
         staging.mkdir()
         cleanup.callback(shutil.rmtree, staging)
@@ -39,19 +37,6 @@ def staged(out: Path) -> Iterator[Path]:
             sync(out)
         for name in old_files.difference(new_files):
             (out / name).unlink(missing_ok=True)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another export is writing to {folder}") from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _remove_if_empty(folder: Path) -> None:

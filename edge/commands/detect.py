@@ -9,9 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edge.arguments import between
+from edge.arguments import add_bundle, between
 from edge.errors import InputError
-from edge.names import BACKEND_NAMES
 
 if TYPE_CHECKING:
     from edge.vision.detector import Detector
@@ -23,16 +22,8 @@ Lines = Generator[dict[str, Any], None, None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("bundle", metavar="BUNDLE", help="a bundle's folder, or a built-in name")
+    add_bundle(parser)
     parser.add_argument("source", metavar="SOURCE", help="video, image, folder of images or camera")
-    parser.add_argument(
-        "--backend",
-        choices=BACKEND_NAMES,
-        help="default: the fastest that works",
-    )
-    parser.add_argument(
-        "--precision", choices=("fp32", "fp16", "int8"), help="default: the bundle's"
-    )
     parser.add_argument(
         "--threshold", type=between(float, 0, 1), help="lowest score kept; default: the bundle's"
     )

@@ -49,10 +49,11 @@ def _fleet(args: argparse.Namespace) -> list[dict]:
     from pydantic import ValidationError
 
     from edge.delivery.settings import MqttSettings
+    from edge.mistakes import first_problem
     from edge.ops.fleet import survey
 
     try:
         settings = MqttSettings(url=args.url, **{key: getattr(args, key) for key in _LOGIN_FILES})
     except ValidationError as error:
-        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise InputError(first_problem(error)) from None
     return survey(settings)

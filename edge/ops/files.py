@@ -1,9 +1,13 @@
 """Writing files so that a power cut leaves the old content or the new, never a mix."""
 
+import fcntl
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from edge.errors import InputError
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o640) -> None:
@@ -24,6 +28,21 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path, refusal: str | None = None) -> Iterator[None]:
+    """Be the folder's only writer: wait for another, or raise `refusal` if one is given."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
+        except BlockingIOError:
+            raise InputError(refusal) from None
+        yield
     finally:
         os.close(descriptor)
 

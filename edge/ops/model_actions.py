@@ -41,8 +41,7 @@ def install(config: Config, source: str, name: str | None) -> None:
 
 
 def _copy_and_test(config: Config, name: str, bundle: Bundle, folder: Path) -> None:
-    files = [bundle.manifest.reference, *(graph.file for graph in bundle.manifest.graphs)]
-    for file_name in (MANIFEST_NAME, *(file.name for file in files)):
+    for file_name in (MANIFEST_NAME, *(file.name for file in bundle.manifest.files)):
         shutil.copyfile(bundle.folder / file_name, folder / file_name)
     copy = load_bundle(folder)
     try:

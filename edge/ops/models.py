@@ -1,9 +1,7 @@
 """Installed bundles. Each name has a short history, and one atomic write switches its version."""
 
 import contextlib
-import fcntl
 import logging
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -15,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError, Validati
 
 from edge.bundle import BUILT_IN
 from edge.errors import EdgewatchError, InputError
-from edge.ops.files import hand_over, sync, write_atomically
+from edge.ops.files import hand_over, locked, sync, write_atomically
 from edge.settings import beside_config
 
 log = logging.getLogger(__name__)
@@ -170,7 +168,7 @@ class ModelStore:
     @contextlib.contextmanager
     def _staging(self) -> Iterator[Path]:
         staged = self._folder / ".new"
-        with self._locked(self._folder):
+        with locked(self._folder):
             shutil.rmtree(staged, ignore_errors=True)  # left by a crash
             staged.mkdir()
             try:
@@ -181,7 +179,7 @@ class ModelStore:
     @contextlib.contextmanager
     def _editing(self, name: str) -> Iterator[History]:
         folder = self._folder / name
-        with self._locked(folder):
+        with locked(folder):
             history = self.history(name)
             yield history
             hand_over(self._folder, self._state_dir)
@@ -190,16 +188,6 @@ class ModelStore:
             for old in folder.iterdir():
                 if old.is_dir() and old.name not in kept:
                     shutil.rmtree(old, ignore_errors=True)
-
-    @contextlib.contextmanager
-    def _locked(self, folder: Path) -> Iterator[None]:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(lock)
 
 
 def _worth_keeping(versions: list[Version]) -> list[Version]:

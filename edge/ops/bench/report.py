@@ -1,9 +1,8 @@
 """The figures of `bench` as a table and as a plot. The plot is SVG, which needs no library."""
 
 from html import escape
-from typing import Any
 
-Figures = dict[str, Any]
+from edge.ops.bench.measure import Figures
 
 _LEFT, _WIDTH, _PANEL_HEIGHT = 80, 560, 90
 _CURVES = {"fps": "Frames per second", "temperature_c": "Temperature, °C", "power_w": "Power, W"}
