@@ -21,21 +21,22 @@ def add_recipes(
         name: subparsers.add_parser(name, help=SUMMARIES[name]) for name in [*recipes, "pir"]
     }
     for name, each in parsers.items():
+        is_pir = name == "pir"
         each.add_argument(
             "--data",
             type=Path,
             nargs="+",
             action="extend",
-            required=not (comparing and name == "pir"),  # that simulates its own
+            required=not (comparing and is_pir),  # that simulates its own
             metavar="DATASET",
-            help="a labelled dataset; several are merged",
+            help="a labelled dataset; several are merged" + ". Or simulated:PEOPLE" * is_pir,
         )
         each.add_argument(
             "--out",
             type=Path,
             required=not comparing,
             metavar="FOLDER",
-            help="where results go; the same command again resumes",
+            help="where results go" + "; the same command again resumes" * (not is_pir),
         )
         each.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         each.add_argument("--json", action="store_true", help="print JSON Lines")

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edge.cli import main
 from edge.errors import InputError
 from export.checkpoint import load_network, save_checkpoint
 from export.networks.activity import ActivityNetwork
@@ -87,6 +88,13 @@ def test_a_fuzzed_note_is_refused_or_works(tmp_path):
             assert min(choose_size(None, info.get("input_size"), max(network.head.strides))) > 0
 
     check()
+
+
+def test_training_pir_spares_a_detector_in_its_folder(tmp_path, capsys):
+    save_checkpoint(file := tmp_path / "best.safetensors", Yolo(SPEC), {})
+    assert main(["train", "pir", "--data", "simulated:1", "--out", str(tmp_path)]) == 2
+    assert "another --out" in capsys.readouterr().err
+    assert load_network(file).network.task == "detect"
 
 
 def test_an_activity_model_goes_through_the_same_export(tmp_path):

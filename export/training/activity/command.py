@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import re
+import shlex
 import time
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,9 @@ PAPER_ACCURACY = dict(zip(ARCHITECTURES, (0.938, 0.886, 0.918, 0.986, 0.988), st
 
 def train(args: argparse.Namespace) -> int:
     """Simulation trains from scratch; recordings adapt the network of the built-in model."""
+    checkpoint = args.out / "best.safetensors"
+    if checkpoint.exists() and load_network(checkpoint).network.task != "activity":
+        raise InputError(f"{checkpoint} is a detector's; choose another --out")
     args.out.mkdir(parents=True, exist_ok=True)
     if people := _simulated_people(args.data):
         split = simulated_split(people)
@@ -50,12 +54,12 @@ def train(args: argparse.Namespace) -> int:
     fit(network, takes, schedule)
     confusion = score(network, split.held_out)
     info = _info(split, confusion, schedule)
-    save_checkpoint(args.out / "best.safetensors", network, info)
-    bundle = export_model(args.out / "best.safetensors", args.out / "bundle").folder
+    save_checkpoint(checkpoint, network, info)
+    bundle = export_model(checkpoint, args.out / "bundle").folder
     report = (
         f"{confusion}\nAccuracy {confusion.accuracy:.1%} on {confusion.counts.sum()} "
         f"{info['accuracy']['data']} takes, held out by {split.by}.\n"
-        f"To use it, set `model` under [pir] to {bundle}"
+        f"Next, on the box: sudo edgewatch model install {shlex.quote(str(bundle))} --name pir"
     )
     print(json.dumps(info["accuracy"] | {"bundle": str(bundle)}) if args.json else report)
     return 0
