@@ -17,7 +17,7 @@ from edge.vision.damage import DamageCheck
 from edge.vision.decoder_handle import DecoderHandle, spawn_decoder
 from edge.vision.decoder_log import DecoderLog
 from edge.vision.frame import Frame, rotated
-from edge.vision.sight import FROZEN_AFTER_S
+from edge.vision.freeze import FROZEN_AFTER_S
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Glimpse(NamedTuple):
     time: float
     shape: tuple[int, ...]
     thumbnail: np.ndarray
-    key_frame: bool  # one has come since the last glimpse, or is this one
+    key_frame: np.ndarray | None  # its thumbnail, if one has come since the last glimpse
     fetch: Callable[[], Frame]  # valid until `on_glimpse` returns
 
 
@@ -124,7 +124,7 @@ class Capture:
             self._check_format(shape)
             mishaps = self.log.take_mishaps()
             if index:  # joining a stream between key frames draws complaints too
-                self.damage.see(taken, thumbnail, key_frame, mishaps)
+                self.damage.see(taken, thumbnail, key_frame is not None, mishaps)
             fetch = partial(self._fetch, decoder, shape, taken)
             self.on_glimpse(Glimpse(taken, shape, thumbnail, key_frame, fetch))
             decoder.send(self.interval)

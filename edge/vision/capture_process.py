@@ -2,7 +2,7 @@
 
 Each picture is converted straight into a shared memory file, and only its thumbnail goes through
 the socket. The parent answers with the seconds it wants until the next, and the file is not touched
-before then. Frames in between are decoded, never converted, and never queued.
+before then. Frames in between are decoded and never queued; only a key frame is converted.
 """
 
 import math
@@ -46,19 +46,23 @@ def send_frames(address: Address, parent: int, memory: int) -> None:
     times = _arrivals(video.advance(), address) if address.live else paced(video.advance())
     answers = select.poll()
     answers.register(parent, select.POLLIN)
-    due, sent_at, answered, key_frame = -math.inf, -math.inf, True, False
+    due, sent_at, answered = -math.inf, -math.inf, True
+    key_frame, is_key = None, False
     for index, now in enumerate(times):
         if index == 0:
             decoder_log.mark(decoder_log.FIRST_PICTURE)
-        key_frame = key_frame or video.at_key_frame
+        was_key, is_key = is_key, video.at_key_frame
         if not answered and answers.poll(0):
             due, answered = max(due + receive(parent), sent_at), True
         if answered and now >= due:
             shared = _convert(video, shared, memory)
-            send(parent, ("frame", shared.shape, thumbnail(shared), key_frame, now, index))
+            small = thumbnail(shared)
+            send(parent, ("frame", shared.shape, small, small if is_key else key_frame, now, index))
             # Half a frame of slack, or jitter would drop every other frame at the camera's rate.
-            sent_at, answered, key_frame = now - video.frame_period / 2, False, False
+            sent_at, answered, key_frame = now - video.frame_period / 2, False, None
             due = max(due, sent_at)
+        elif is_key and not was_key:  # in MJPEG, the next one sent is a key frame itself
+            key_frame = thumbnail(video.image(into=shared if answered else None))
         if index == 0:
             return_free_memory()  # probing the stream took a decoder of its own
 

@@ -28,7 +28,7 @@ class MotionGate:
     def passes(self, now: float, small: np.ndarray) -> bool:
         """Whether to infer the frame whose `thumbnail` is `small`."""
         # The reference is kept until something differs from it, so a slow slide adds up.
-        if self._reference is None or _differs(small, self._reference):
+        if self._reference is None or has_moved(small, self._reference):
             self._reference, self._moved_at = small, now
         self.quiet = now - self._moved_at > _SETTLE_S
         if self.quiet and now - self._passed_at < FLOOR_INTERVAL_S:
@@ -37,7 +37,7 @@ class MotionGate:
         return True
 
 
-def _differs(small: np.ndarray, reference: np.ndarray) -> bool:
+def has_moved(small: np.ndarray, reference: np.ndarray) -> bool:
     difference = cv2.absdiff(small, reference)
     # A dim room has little contrast to spare; a noisy camera differs a little everywhere.
     contrast = cv2.meanStdDev(reference)[1][0, 0]

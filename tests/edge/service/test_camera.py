@@ -29,7 +29,7 @@ def rig():
     )
 
     def show(at, image=ROOM):
-        camera._on_glimpse(Glimpse(at, image.shape, thumbnail(image), True, lambda: at))
+        camera._on_glimpse(Glimpse(at, image.shape, thumbnail(image), None, lambda: at))
 
     def load():
         model.detector = object()

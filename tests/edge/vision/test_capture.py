@@ -186,6 +186,22 @@ def test_h265_is_joined_long_before_its_next_key_frame(tmp_path, caplog):
     assert "crashed" not in caplog.text
 
 
+def test_a_key_frame_is_shown_as_it_was_even_if_it_falls_between_glimpses(tmp_path):
+    clip = encode([grey()] + [grey() + 100] * (FPS - 1))
+    glimpses = []
+    with RtspCameras(tmp_path, {"hall": clip}) as server:
+        capture = Capture("a", parse_address(server.url("hall")), glimpses.append)
+        capture.interval = 0.7
+        capture.start()
+        try:
+            late = wait_for(
+                lambda: [g for g in glimpses if g.key_frame is not None and g.thumbnail.min() > 150]
+            )
+        finally:
+            capture.stop()
+    assert late[0].key_frame.mean() == pytest.approx(90, abs=4)
+
+
 def test_a_second_video_track_is_no_change_of_size(tmp_path):
     """As in a recording with a front and a rear view."""
     tracks = "-f lavfi -i testsrc=s=128x96:d=0.4 -f lavfi -i testsrc=s=64x48:d=0.4 -map 0 -map 1"

@@ -35,7 +35,8 @@ def cause_after_15_s(image_at, key_frame_steps=4):
     check = SightCheck()
     for step in range(31):
         image = image_at(step)
-        check.see(step / 2, image.shape, thumbnail(image), step % key_frame_steps == 0)
+        small, is_key = thumbnail(image), key_frame_steps and step % key_frame_steps == 0
+        check.see(step / 2, image.shape, small, small if is_key else None)
     return check.problem and check.problem[0]
 
 
@@ -62,8 +63,21 @@ HAND = np.linspace(20, 90, 320)[None, :, None] * np.ones((240, 1, 3))
         (lambda step: noisy(ROOM if step < 28 else ROOM[:100], 2, step), "resized"),
     ],
 )
-def test_only_a_blind_camera_has_a_problem(image_at, cause):
-    assert cause_after_15_s(image_at) == cause
+@pytest.mark.parametrize("key_frame_steps", [4, None])  # a pipeline reports no key frames
+def test_only_a_blind_camera_has_a_problem(image_at, cause, key_frame_steps):
+    assert cause_after_15_s(image_at, key_frame_steps) == cause
+
+
+@pytest.mark.parametrize(
+    ("between_key_frames", "cause"),
+    [
+        (lambda step: noisy(ROOM, 2, 0), "frozen"),  # the encoder sharpens it, and then rests
+        (lambda step: noisy(ROOM, 2, step), None),
+        (lambda step: cv2.circle(ROOM.copy(), (160, 120), 20, (255,) * 3, cv2.FILLED), None),
+    ],
+)
+def test_repeated_key_frames_are_a_freeze_unless_there_is_life_between(between_key_frames, cause):
+    assert cause_after_15_s(lambda step: between_key_frames(step) if step % 4 else ROOM) == cause
 
 
 def test_a_clock_may_be_all_that_changes_between_a_still_rooms_key_frames():
