@@ -7,7 +7,7 @@ TORCH := torch==2.13.0
 
 DEBIAN_PACKAGES := mosquitto mosquitto-clients ffmpeg chromium systemd gcc binutils openssl \
 	python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-tools gstreamer1.0-plugins-base \
-	gstreamer1.0-plugins-good
+	gstreamer1.0-plugins-good gstreamer1.0-plugins-bad
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 DEMO_MODEL := $(if $(CHECKPOINT),build/demo-model,$(MODEL))

@@ -14,16 +14,21 @@ from edge.demo.scene import draw_room
 
 FPS = 10
 USER, PASSWORD = "admin", "p@ss#w/rd"
+PIPELINE = (
+    "gst:rtspsrc location={} protocols=tcp latency=0 ! rtph264depay ! h264parse ! openh264dec"
+)
 _DELIMITERS = {264: b"\0\0\0\1\x09", 265: b"\0\0\0\1\x46"}  # one stands before each frame
 
 
-def encode(images: Iterable[np.ndarray], crf: int = 23, h: int = 264, key_s: int = 1) -> bytes:
+def encode(
+    images: Iterable[np.ndarray], rate: str = "-crf 23", h: int = 264, key_s: int = 1
+) -> bytes:
     """H.264 or H.265 as a camera makes it, with a key frame every `key_s` seconds."""
     rest = iter(images)
     first = next(rest)
     command = (
         f"ffmpeg -v error -f rawvideo -pix_fmt bgr24 -s {first.shape[1]}x{first.shape[0]} -r {FPS} "
-        f"-i - -c:v libx{h} -preset veryfast -bf 0 -crf {crf} -pix_fmt yuv420p "
+        f"-i - -c:v libx{h} -preset veryfast -bf 0 {rate} -pix_fmt yuv420p "
         f"-x{h}-params aud=1:repeat-headers=1:keyint={key_s * FPS}:scenecut=0"
         + (" -f h264 -" if h == 264 else ":open-gop=0:bframes=0:wpp=0:log-level=error -f hevc -")
     )
@@ -46,7 +51,7 @@ def faulty_clips() -> dict[str, bytes]:
         "healthy": healthy,
         "frozen": join_frames(split_frames(healthy)[:1]),
         "covered": encode(with_noise(np.full_like(room, 12))),
-        "damaged": cut_short(encode(with_noise(room), crf=12), lambda number: number % 3 == 2),
+        "damaged": cut_short(encode(with_noise(room), "-crf 12"), lambda number: number % 3 == 2),
         "resized": encode(with_noise(cv2.resize(room, (256, 192)))),
     }
 

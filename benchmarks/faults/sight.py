@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.faults.box import Box
 from benchmarks.faults.broker import Mosquitto
-from benchmarks.faults.cameras import FPS, RtspCameras, encode, join_frames, split_frames
+from benchmarks.faults.cameras import FPS, PIPELINE, RtspCameras, encode, join_frames, split_frames
 from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
 from benchmarks.processes import markdown_table
 from edge.vision.sources import read_frames
@@ -26,7 +26,14 @@ from edge.vision.sources import read_frames
 SIZE = (640, 360)
 CLIP_S, KEY_FRAME_S = 60, 2
 SOUND_S, FAULTY_S, MENDED_S = 30, 40, 30
-CODECS = {"H.264": 264, "H.265": 265, "MJPEG": None}
+CONSTANT_RATE = "-b:v 300k -maxrate 300k -bufsize 300k"
+# The codec, or None for MJPEG, and the `source` around the camera's URL.
+COLUMNS = {
+    "H.264": (264, "{}"),
+    "H.265": (265, "{}"),
+    "MJPEG": (None, "{}"),
+    "H.264 in a pipeline": (264, PIPELINE),
+}
 
 
 class Case(NamedTuple):
@@ -58,6 +65,7 @@ CASES = {
     "Junk in every frame": Case("busy", "busy", _with_junk),
     "Frozen, and still being encoded": Case("still", "frozen"),
     "The same, under a running clock": Case("still", "frozen under a clock"),
+    "Frozen, at a constant 300 kbit/s": Case("still, constant rate", "frozen, constant rate"),
     "Covered, under a running clock": Case("still", "covered"),
 }
 
@@ -71,6 +79,8 @@ def scenes(video: Path) -> dict[str, Iterable[np.ndarray]]:
         "still": _with_clock(_with_grain(frozen)),
         "frozen": frozen,
         "frozen under a clock": _with_clock(frozen),
+        "still, constant rate": _with_grain(frozen),
+        "frozen, constant rate": frozen,
         "covered": _with_clock(_with_grain(np.full_like(image, 12) for image in frozen)),
     }
 
@@ -88,21 +98,22 @@ def _with_clock(images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield cv2.putText(image.copy(), text, (10, 24), cv2.FONT_HERSHEY_PLAIN, 1.5, (255,) * 3, 2)
 
 
-def encoded(images: Iterable[np.ndarray], h: int | None) -> list[bytes]:
-    return split_frames(encode(images, h=h, key_s=KEY_FRAME_S)) if h else to_jpegs(images)
+def encoded(scene: str, images: Iterable[np.ndarray], h: int | None) -> list[bytes]:
+    rate = CONSTANT_RATE if scene.endswith("constant rate") else "-crf 23"
+    return split_frames(encode(images, rate, h, KEY_FRAME_S)) if h else to_jpegs(images)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("video", type=Path, help="from a fixed camera")
     video = parser.parse_args().video
-    columns = [run_cases(video, h) for h in CODECS.values()]
-    print(markdown_table(["Camera", *CODECS], list(zip(CASES, *columns, strict=True))))
+    columns = [run_cases(video, *column) for column in COLUMNS.values()]
+    print(markdown_table(["Camera", *COLUMNS], list(zip(CASES, *columns, strict=True))))
 
 
-def run_cases(video: Path, h: int | None) -> list[str]:
+def run_cases(video: Path, h: int | None, source: str) -> list[str]:
     """All at once, each on a camera of its own."""
-    frames = {name: encoded(images, h) for name, images in scenes(video).items()}
+    frames = {name: encoded(name, images, h) for name, images in scenes(video).items()}
     to_clip: Callable[[list[bytes]], Any] = (lambda each: join_frames(each, h)) if h else list
     cases = {f"camera{number}": case for number, case in enumerate(CASES.values())}
     sound = {name: to_clip(frames[case.before]) for name, case in cases.items()}
@@ -118,7 +129,7 @@ def run_cases(video: Path, h: int | None) -> list[str]:
         )
         cleanup.enter_context(server)
         heard = broker.subscribe()
-        cameras = {name: {"source": server.url(name)} for name in cases}
+        cameras = {name: {"source": source.format(server.url(name))} for name in cases}
         cleanup.enter_context(Box(folder, broker.url, cameras=cameras))
         began = time.monotonic() + SOUND_S
         for clips, seconds in ((sound, SOUND_S), (faulty, FAULTY_S), (sound, MENDED_S)):

@@ -1,6 +1,7 @@
 """What a camera's `source` text means."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,7 @@ STREAM_SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<rest>.*)", re.DOTALL)
 _HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?(?:[/?]|\Z)"
 _MISTYPED_URL = re.compile(rf"(?i)({'|'.join(STREAM_SCHEMES)})(:|;|//)|[^/]+:.*@")
+_RTSP_PROPERTY = re.compile(r"\A((?:location|uri)=)(rtsps?)://(.*)")
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
@@ -52,6 +54,15 @@ def parse_address(
     if _MISTYPED_URL.match(source):
         raise InputError("expected a URL that starts like rtsp://, or ./ before a file's name")
     return Address("file", str(folder / source))
+
+
+def pipeline_words(address: Address) -> list[str]:
+    """The arguments for gst-launch, which wants the password in a URL percent-encoded."""
+    try:
+        words = shlex.split(address.location)
+    except ValueError as error:
+        raise InputError(f"cannot read the pipeline {address}: {error}") from error
+    return [_RTSP_PROPERTY.sub(lambda url: url[1] + _stream_url(url[2], url[3]), w) for w in words]
 
 
 def _board_camera(kind: str, which: str, size: tuple[int, int]) -> str:

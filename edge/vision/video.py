@@ -1,7 +1,6 @@
 """Decoding of one video file, stream or camera."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import time
@@ -14,7 +13,7 @@ import numpy as np
 from edge import MAX_PIXELS
 from edge.errors import InputError
 from edge.paths import printable_path
-from edge.vision.address import Address
+from edge.vision.address import Address, pipeline_words
 from edge.vision.packets import Packets, picture_size
 
 NETWORK_TIMEOUT_MS = 12_000
@@ -140,10 +139,7 @@ def _open_gstreamer(address: Address) -> cv2.VideoCapture:
     """Run the pipeline in gst-launch, because pip's OpenCV is built without GStreamer."""
     if not shutil.which("gst-launch-1.0"):
         raise InputError("gst-launch-1.0 is missing: sudo apt install gstreamer1.0-tools")
-    try:
-        words = shlex.split(address.location)
-    except ValueError as error:
-        raise InputError(f"cannot read the pipeline {address}: {error}") from error
+    words = pipeline_words(address)
     ours, theirs = os.pipe()
     words += f"! videoconvert ! video/x-raw,format=I420 ! y4menc ! fdsink fd={theirs}".split()
     subprocess.Popen(["gst-launch-1.0", "--quiet", "--", *words], pass_fds=[theirs])

@@ -18,6 +18,7 @@ from benchmarks.faults.broker import free_port
 from benchmarks.faults.cameras import (
     FPS,
     PASSWORD,
+    PIPELINE,
     USER,
     RtspCameras,
     cut_short,
@@ -95,7 +96,7 @@ def assert_only_the_broken_are_damaged(sound, broken):
 
 def test_junk_and_pictures_cut_short_are_damage_even_if_only_in_key_frames(tmp_path):
     room = with_noise(cv2.resize(ROOM, (640, 360)), seconds=4)
-    h264, h265 = encode(room, crf=18, key_s=4), encode(room, crf=18, h=265)
+    h264, h265 = encode(room, "-crf 18", key_s=4), encode(room, "-crf 18", h=265)
     random = np.random.default_rng(0)
     junk = [
         frame[: len(frame) * 3 // 4] + bytes(random.integers(4, 256, len(frame) // 4, np.uint8))
@@ -119,7 +120,7 @@ def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not():
 
 
 def test_a_camera_that_restarts_the_decoder_at_each_key_frame_is_reconnected_once(tmp_path, caplog):
-    clips = [encode([grey()] * FPS, h=265, crf=crf) for crf in (23, 0)]
+    clips = [encode([grey()] * FPS, f"-crf {crf}", h=265) for crf in (23, 0)]
     # The level, which is in the stream's headers and says nothing about the picture.
     clips[1] = clips[1].replace(b"\0\0\3\0\0\3\0\x1e", b"\0\0\3\0\0\3\0\x3c")
     with (
@@ -231,6 +232,9 @@ def test_rtsp_that_decodes_too_slowly_starts_afresh_rather_than_fall_behind(monk
     assert len(list(capture_process._arrivals(np.arange(1000) * 0.2, address))) == 1000
     with pytest.raises(InputError, match="4 s behind"):
         list(capture_process._arrivals(np.arange(50) * 0.1, address))
+    # A pipeline's stamps only count frames, and a camera may send fewer than it declares.
+    pipeline = parse_address("gst:rtspsrc location=rtsp://127.0.0.1/hall ! decodebin")
+    assert len(list(capture_process._arrivals(np.arange(50) * 0.1, pipeline))) == 50
 
 
 def test_a_camera_that_hangs_inside_open_is_given_up_and_opened_again(tmp_path, monkeypatch):
@@ -263,6 +267,14 @@ def test_a_gstreamer_pipeline_is_a_camera():
         image = next(frames).image
     assert image.shape == (64, 48, 3)
     assert image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=8)
+
+
+def test_a_pipeline_takes_a_password_as_it_is_typed(tmp_path):
+    with (
+        RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server,
+        capturing(PIPELINE.format(server.url("hall"))) as (_, seen),
+    ):
+        assert is_alike(wait_for(lambda: seen, 60)[0].image, grey())
 
 
 @pytest.mark.parametrize(
