@@ -18,6 +18,10 @@ from edge.vision.packets import Packets, picture_size
 
 NETWORK_TIMEOUT_MS = 12_000
 _BAD_PACKETS_IN_A_ROW = 100
+# GStreamer pads the rows of other sizes, and y4menc writes that padding into the picture.
+_UNPADDED_I420 = (
+    "videoscale add-borders=false ! video/x-raw,format=I420,width=[8,32768,8],height=[2,32768,2]"
+)
 
 
 class Video:
@@ -141,7 +145,7 @@ def _open_gstreamer(address: Address) -> cv2.VideoCapture:
         raise InputError("gst-launch-1.0 is missing: sudo apt install gstreamer1.0-tools")
     words = pipeline_words(address)
     ours, theirs = os.pipe()
-    words += f"! videoconvert ! video/x-raw,format=I420 ! y4menc ! fdsink fd={theirs}".split()
+    words += f"! videoconvert ! {_UNPADDED_I420} ! y4menc ! fdsink fd={theirs}".split()
     subprocess.Popen(["gst-launch-1.0", "--quiet", "--", *words], pass_fds=[theirs])
     os.close(theirs)
     return cv2.VideoCapture(f"pipe:{ours}", cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])

@@ -269,6 +269,15 @@ def test_a_gstreamer_pipeline_is_a_camera():
     assert image.mean(axis=(0, 1)) == pytest.approx([0, 0, 255], abs=8)
 
 
+@pytest.mark.parametrize(("size", "shape"), [((480, 854), (480, 856)), ((241, 321), (240, 320))])
+def test_a_pipeline_of_an_awkward_size_is_not_garbled(size, shape):
+    bars = "gst:videotestsrc is-live=true pattern=smpte75 ! video/x-raw,height={},width={}"
+    with closing(read_frames(bars.format(*size))) as frames:
+        image = next(frames).image
+    assert image.shape[:2] == shape
+    assert is_alike(image[2], image[100])
+
+
 def test_a_pipeline_takes_a_password_as_it_is_typed(tmp_path):
     with (
         RtspCameras(tmp_path, {"hall": encode([grey()] * FPS)}) as server,
