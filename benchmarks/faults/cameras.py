@@ -62,6 +62,13 @@ def cut_short(clip: bytes, chosen: Callable[[int], bool]) -> bytes:
     return join_frames([f[: len(f) // 2] if chosen(n) else f for n, f in frames], _codec(clip))
 
 
+def starting_at(clip: bytes, when: float) -> bytes:
+    """Turned so that the server's endless loop sends its first frame at `when`."""
+    frames = split_frames(clip)
+    first = int(when * FPS) % len(frames)
+    return join_frames(frames[-first:] + frames[:-first], _codec(clip))
+
+
 def split_frames(clip: bytes) -> list[bytes]:
     return clip.split(_DELIMITERS[_codec(clip)])[1:]
 

@@ -18,7 +18,15 @@ import numpy as np
 
 from benchmarks.faults.box import Box
 from benchmarks.faults.broker import Mosquitto
-from benchmarks.faults.cameras import FPS, PIPELINE, RtspCameras, encode, join_frames, split_frames
+from benchmarks.faults.cameras import (
+    FPS,
+    PIPELINE,
+    RtspCameras,
+    encode,
+    join_frames,
+    split_frames,
+    starting_at,
+)
 from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
 from benchmarks.processes import markdown_table
 from edge.vision.sources import read_frames
@@ -134,7 +142,8 @@ def run_cases(video: Path, h: int | None, source: str) -> list[str]:
         began = time.monotonic() + SOUND_S
         for clips, seconds in ((sound, SOUND_S), (faulty, FAULTY_S), (sound, MENDED_S)):
             for name, clip in clips.items():
-                server.show(name, clip)
+                # From its start, so that the encoder settles once, as it does after a real freeze.
+                server.show(name, starting_at(clip, time.monotonic() + 2 / FPS) if h else clip)
             time.sleep(seconds)
     return [describe(heard.timed_events(type="fault", source=name), began) for name in cases]
 

@@ -25,6 +25,7 @@ from benchmarks.faults.cameras import (
     encode,
     join_frames,
     split_frames,
+    starting_at,
     with_noise,
 )
 from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
@@ -178,9 +179,7 @@ def test_a_camera_that_keeps_dropping_out_is_unsteady_until_it_stays(tmp_path, m
 
 
 def test_h265_is_joined_long_before_its_next_key_frame(tmp_path, caplog):
-    frames = split_frames(encode([grey()] * 10 * FPS, h=265, key_s=10))
-    key_at = int((time.monotonic() + 8) * FPS) % len(frames)  # the server's own clock
-    clip = join_frames(frames[-key_at:] + frames[:-key_at], 265)
+    clip = starting_at(encode([grey()] * 10 * FPS, h=265, key_s=10), time.monotonic() + 8)
     server = RtspCameras(tmp_path, {"hall": clip})
     with server, capturing(server.url("hall")) as (_, seen):
         wait_for(lambda: seen and is_alike(seen[-1].image, grey()), 90)
