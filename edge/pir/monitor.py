@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 LONE_NODE = "pir"
 MAX_UNLISTED = 32
 PORT_GRACE_S = 3  # a quick replug is no fault
-PROOF_S = BROKEN_S + 10  # of signal, by when any problem with it has shown
+PROOF_S = BROKEN_S + 10  # of signal and of time, by when any problem with it has shown
 
 
 class Monitor:
@@ -31,7 +31,7 @@ class Monitor:
     ) -> None:
         self._classifier = classifier
         self.unlisted: Counter[str] = Counter()
-        self._silence_s = settings.silence_s
+        self._silence_s, self._started = settings.silence_s, now
         self._by_address: dict[str, Node] = {}
         self._lone_addresses: set[str] = set()
         room = settings.room or default_room
@@ -66,7 +66,7 @@ class Monitor:
                 reason = f"no samples for {self._silence_s:g} s" + (hint and f": {hint}")
                 fault.set(("silent", reason), now)
             elif node.sensors and unheard_s < 1:  # only fresh samples end a fault
-                if node.problem or node.seen_s > PROOF_S:
+                if node.problem or min(node.seen_s, now - self._started) > PROOF_S:
                     self._doubted.discard(node)
                 if node not in self._doubted:
                     fault.set(node.problem, now)

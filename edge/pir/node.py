@@ -74,7 +74,7 @@ class Node:
         if self.rate_hz < MIN_RATE_HZ:
             return "rate", f"{self.rate_hz:.0f} samples a second are too few to recognise a fall"
         if self._pace and self._pace.too_fast:
-            return "rate", "samples come faster than 100 a second: pace the node, or set rate_hz"
+            return "rate", "samples come too fast: pace the node, or state its true rate_hz"
         return None
 
     def health(self) -> dict[str, Any]:

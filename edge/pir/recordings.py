@@ -17,6 +17,7 @@ MAX_COUNT = 65535
 MIN_RATE_HZ, MAX_RATE_HZ = 5, 2000
 WRAPPED_WIDTH = 10  # headerless rows this wide are one long series, wrapped
 _USUAL_STEPS = (1, 0.01, 10, 10_000)  # a row number, or 100 Hz in s, ms or µs
+_NAMELESS = ("unknown", "unnamed", "ignored")
 _MARK = re.compile(r"edgewatch PIR recording v(\d+)( simulated)?", re.IGNORECASE)
 _ROLES = {
     "label": r"label|activity|action|class",
@@ -24,7 +25,8 @@ _ROLES = {
     "take": r"take|trial",
     "ms": r"(t|time|timestamp)?\W*_?(ms|millis|milliseconds)\W*",
     "seconds": r"(t|time|timestamp|seconds)(\W*_?(s|sec|seconds)\W*)?",
-    "ignored": r"|#|n|id|index|row|sample|unnamed.*",
+    "unnamed": r"|unnamed.*",
+    "ignored": r"#|n|id|index|row|sample",
     "sensor": r"(sensor|pir|ch|channel|value|adc|count)s?[\W_]*[\dab]?\W*|[as]\d",
 }
 
@@ -103,9 +105,11 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
             return None
         named = ["unknown"] * width
     roles: dict[str, list[int]] = {}
-    timed = "seconds" in named or "ms" in named
+    if (stamps := _text_clock(table, named)) is not None:
+        named[stamps] = "stamps"
+    timed = not {"stamps", "seconds", "ms"}.isdisjoint(named)
     for column, role in enumerate(named):
-        if role != "unknown" or not _is_a_clock(table, column, timed):
+        if role not in ("unknown", "unnamed") or not _is_a_clock(table, column, timed):
             roles.setdefault(role, []).append(column)
     sensors = sorted(roles.get("sensor", []), key=lambda c: re.sub(r"\W|_", "", table.header[c]))
     roles["sensor"] = sensors or roles.get("unknown", [])
@@ -115,6 +119,18 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
             "name them sensor1 and sensor2 in a header row"
         )
     return roles
+
+
+def _text_clock(table: Table, named: list[str]) -> int | None:
+    """The column of times such as 12:00:01.250, under any name, unless numbers give the time."""
+    clocks = [column for column, role in enumerate(named) if role in ("seconds", "ms")]
+    others = [column for column, role in enumerate(named) if role in _NAMELESS]
+    found = [column for column in clocks or others if table.holds_text_times(column)]
+    column = max(found, key=lambda each: len(set(table.texts(each))), default=None)
+    if column is None or len(table.header) >= len(named):
+        return column
+    # With no header, 12:00:01,250,512 may hold one count or two.
+    return column if re.search(r":\d\d[.,]\d", table.texts(column)[0]) else None
 
 
 def _is_a_clock(table: Table, column: int, timed: bool) -> bool:
@@ -143,7 +159,9 @@ def _counts(table: Table, column: int) -> np.ndarray:
 
 
 def _times(table: Table, roles: dict[str, list[int]]) -> np.ndarray:
-    if "seconds" in roles:
+    if "stamps" in roles:
+        times = _evened(table, table.text_times(roles["stamps"][0]))
+    elif "seconds" in roles:
         times = table.numbers(roles["seconds"][0])
     elif "ms" in roles:
         times = table.numbers(roles["ms"][0], whole=True) / 1000
@@ -156,3 +174,19 @@ def _times(table: Table, roles: dict[str, list[int]]) -> np.ndarray:
             "a second. Name the time column time_s or time_ms after its unit, or remove it."
         )
     return times
+
+
+def _evened(table: Table, times: np.ndarray) -> np.ndarray:
+    """Where rows share their times, as with whole seconds, they get the mean rate. Gaps stay."""
+    steps = np.diff(times)
+    ticks = np.flatnonzero(steps)
+    if len(ticks) > len(steps) / 2:
+        return times
+    if len(ticks) < 2 or not 0 < (tick_s := np.median(steps[ticks])) <= 1:
+        raise InputError(
+            f"{table.path}: its times are too coarse to give its rate; save them with their "
+            f"seconds, or remove that column if there are {RATE_HZ} rows a second"
+        )
+    gaps = (steps < 0) | (steps > tick_s + MAX_BRIDGED_S)
+    whole = slice(ticks[0] + 1, ticks[-1] + 1)  # the first and last tick are cut short
+    return np.cumsum(np.append(0, np.where(gaps, steps, steps[whole][~gaps[whole]].mean())))

@@ -88,19 +88,17 @@ class Pace:
 
     MAX_PAUSE_S = 1.5  # a longer one is an outage, and says nothing of the rate
     MAX_AHEAD_S = 3.0  # the longest burst that is told from a gap
+    HURRY = 1.2  # times the fastest rate expected: a backlog, which says nothing of the rate
+    MAX_BACKLOG_S = 30  # a hurry that lasts this long is the node's own
+    MAX_FOLLOWED = 1.8  # a greater hurry may be a simulator, sped up
 
     def __init__(self, usual_rate_hz: float, is_stated: bool, now: float) -> None:
         self.rate_hz = self.usual_rate_hz = usual_rate_hz
-        self._is_stated = is_stated
+        self.too_fast = False
         self._span_s, self._tolerance = (10, 0.12) if is_stated else (2, 0.05)
         self._rates: deque[float] = deque(maxlen=5)
         self._last = self._span_start = self._covered_until = now
         self._span_samples = self._hurried_s = 0.0
-
-    @property
-    def too_fast(self) -> bool:
-        """For longer than a backlog lasts."""
-        return not self._is_stated and self._hurried_s > 30
 
     def arrive(self, count: int, lost: float, now: float) -> int:
         """Note that `count` samples came after `lost` that did not.
@@ -123,11 +121,13 @@ class Pace:
             return
         rate = self._span_samples / span
         self._span_start, self._span_samples = now, 0
-        # Faster than the fastest source means a backlog or a replay, which says nothing.
-        hurried = rate >= 1.2 * max(RATE_HZ, self.usual_rate_hz)
-        self._hurried_s = self._hurried_s + span if hurried else 0
-        if not hurried and pause < self.MAX_PAUSE_S and rate >= 1:
+        hurry = rate / max(RATE_HZ, self.usual_rate_hz)
+        self._hurried_s = self._hurried_s + span if hurry >= self.HURRY else 0
+        lasting = self._hurried_s >= self.MAX_BACKLOG_S
+        credible = hurry < (self.MAX_FOLLOWED if lasting else self.HURRY)
+        if credible and pause < self.MAX_PAUSE_S and rate >= 1:
             self._rates.append(rate)
-            rate = statistics.median_high(self._rates)
-            as_usual = math.isclose(rate, self.usual_rate_hz, rel_tol=self._tolerance)
-            self.rate_hz = self.usual_rate_hz if as_usual else rate
+            median = statistics.median_high(self._rates)
+            as_usual = math.isclose(median, self.usual_rate_hz, rel_tol=self._tolerance)
+            self.rate_hz = self.usual_rate_hz if as_usual else median
+        self.too_fast = lasting and rate >= self.HURRY * self.rate_hz

@@ -19,6 +19,8 @@ MAX_TITLE_ROWS = 50
 STEADY_ROWS = 120
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 _PADDING = re.compile(r"[\s'\u2019]")  # also Swiss and French thousands separators
+_TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d)(?::(\d\d))?([.,]\d{1,9})?")
+_OTHER_TIME = re.compile(r"[\d\W_TZ]{8,40}|[\d.,]+\s*[mµu]?s")  # as 20260503T120001, or 40 ms
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
 
@@ -49,6 +51,27 @@ class Table:
                 )
             values[cell] = value
         return np.array([values[cell] for cell in cells])
+
+    def holds_text_times(self, column: int) -> bool:
+        """A date alone, or one time copied into every row, says nothing of the rate."""
+        cells = self.texts(column)
+        first = next(filter(None, cells), "")
+        timelike = _TIME_OF_DAY.search(first) or _OTHER_TIME.fullmatch(first)
+        return bool(timelike) and _number(first) is None and len(set(cells)) > 2
+
+    def text_times(self, column: int) -> np.ndarray:
+        """In seconds. Dates are skipped, so the order of their parts cannot be mistaken."""
+        times = []
+        for row, cell in enumerate(self.texts(column)):
+            if not (match := _TIME_OF_DAY.search(cell)):
+                fix = "expected a time such as 12:00:01.250, or seconds"
+                raise self.error(row, f"column {column + 1} holds {cell[:40]!r}: {fix}")
+            *parts, fraction = match.groups("")
+            if not parts[2]:  # a spreadsheet shows 12:00:01.3 as 00:01.3, and 12:00:01 as 12:00
+                parts = ["0", *parts[:2]] if fraction else [*parts[:2], "0"]
+            hours, minutes, seconds = map(int, parts)
+            times.append(3600 * hours + 60 * minutes + seconds + (_number(fraction) or 0.0))
+        return np.unwrap(times, period=12 * 3600)  # past midnight, or noon on a 12-hour clock
 
     def steady_step(self, column: int) -> float | None:
         """The mean step of a column that rises from row to row, as no signal does for long."""

@@ -221,3 +221,15 @@ def test_a_restart_does_not_pass_a_stuck_sensor_as_mended(flat, told):
     monitor = make()
     monitor.resume(*fault)
     assert story(play(monitor, broken if flat else counts)) == told
+
+
+def test_a_restart_does_not_pass_a_racing_node_as_mended():
+    def race(monitor):
+        for number, samples in enumerate(np.split(simulated_empty_room(105).T, 700)):
+            monitor.receive(Packet(samples.tolist(), counter=15 * number, rate_hz=100), number / 20)
+            yield from monitor.tick(number / 20)
+
+    (fault,) = race(make())
+    monitor = make()
+    monitor.resume(*fault)
+    assert story(race(monitor)) == []

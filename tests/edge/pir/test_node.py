@@ -180,3 +180,20 @@ def test_loss_jitter_and_a_restart_do_not_shake_a_stated_rate(seed):
         if rng.random() > 0.15 and not 20 <= number < 50:
             list(node.receive(batch(number, boot=number >= 50), now))
         assert node.rate_hz == 100
+
+
+def stating_100_hz(true_hz, seconds):
+    return ((15 * n / true_hz, batch(n)) for n in range(seconds * true_hz // 15))
+
+
+@pytest.mark.parametrize("true_hz", [125, 160])
+def test_a_node_that_stays_well_ahead_of_its_stated_rate_is_followed(true_hz):
+    assert fed(stating_100_hz(true_hz, 25)).rate_hz == 100  # it may yet be a backlog
+    node = fed(stating_100_hz(true_hz, 40))
+    assert (node.health()["rate_hz"], node.problem) == (true_hz, None)
+    np.testing.assert_allclose(np.diff(window(node)[0]), true_hz / 100, atol=0.01)
+
+
+def test_a_node_too_far_ahead_of_its_stated_rate_is_a_problem():
+    node = fed(stating_100_hz(200, 35))
+    assert (node.rate_hz, node.problem[0]) == (100, "rate")

@@ -1,3 +1,4 @@
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,7 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
 
 
 PIECES = [*',,;\t\n\n\n" .-\0', "0", "0.01", "512", "1e99", "time", "ms", "label", "value", "é"]
+PIECES += ["1:00:01", "1:00:02,5"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -118,7 +120,7 @@ def test_any_text_gives_counts_or_a_message(read, pieces):
         assert all(len(s.counts) in (1, 2) and np.isfinite(s.counts).all() for s in stretches)
 
 
-@pytest.mark.parametrize("header", ["", "Zeit;Wert\n"])
+@pytest.mark.parametrize("header", ["", "Zeit;Wert\n", ";value\n"])
 def test_an_unnamed_time_column_is_no_sensor_and_hides_no_other_rate(read, header):
     def rows(step):
         return header + "".join(f"{n * step:g};{500 + n % 7}\n" for n in range(3000))
@@ -127,3 +129,45 @@ def test_an_unnamed_time_column_is_no_sensor_and_hides_no_other_rate(read, heade
         assert read(rows(step))[0].counts.tolist() == [[500 + n % 7 for n in range(3000)]]
     with pytest.raises(InputError, match="column 1 looks like a time"):
         read(rows(50))
+
+
+def stamped(header, form, rows=range(500)):
+    """A sawtooth at 25 Hz, which passes midnight."""
+    start = datetime(2026, 5, 3, 23, 59, 50, 400_000)
+    return header + "".join(f"{start + timedelta(seconds=n / 25):{form}};{n % 50}\n" for n in rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("", "%H:%M:%S.%f"),
+        ("Zeit;Wert\n", "%d.%m.%Y %H:%M:%S,%f"),
+        ("timestamp;value\n", "%Y-%m-%dT%H:%M:%S.%f+02:00"),
+        (";value\n", "%Y-%m-%d %H:%M:%S.%f"),
+        ("when;value\n", "%d/%m/%Y %H:%M:%S"),
+        ("day;when;value\n", "%m/%d/%Y;%I:%M:%S %p"),
+    ],
+)
+def test_times_as_text_set_the_rate_and_show_gaps(read, header, form):
+    (stretch,) = read(stamped(header, form))
+    np.testing.assert_allclose(stretch.counts[0, ::4], np.arange(500) % 50, atol=0.01)
+    _, second = read(stamped(header, form, [*range(215), *range(315, 500)]))
+    assert second.start_s == pytest.approx(12.6, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "message"),
+    [
+        ("when;value\n", "%d/%m/%Y %H:%M", "too coarse"),
+        ("when;value\n", "%Y%m%dT%H%M%S", "line 2.*expected a time such as"),
+        ("", "%H:%M:%S;250", "name them sensor1"),
+    ],
+)
+def test_times_that_give_no_rate_are_refused(read, header, form, message):
+    with pytest.raises(InputError, match=message):
+        read(stamped(header, form, range(2000)))
+
+
+def test_a_date_or_a_time_of_saving_is_no_clock(read):
+    (stretch,) = read(stamped("day;saved;value\n", "%d/%m/%Y;12:00:01"))
+    assert stretch.counts.shape == (1, 500)

@@ -54,9 +54,10 @@ def test_a_port_that_is_absent_at_boot_unplugged_and_back_under_another_number(w
     service, found = watch(name, protocol="znp", silence_s=1)
     wait_for(lambda: states(found, "fault") == ["start"])
     assert "missing or unplugged" in found[0].detail["reason"]
-    for _ in range(2):
+    for opens in (1, 2):
         with SimulatedPort("znp", link=name) as port:
             port.play_in_background(simulated_empty_room(120), speed=3)
+            wait_for(lambda opens=opens: service.health()["link"]["opens"] == opens)
             wait_for(lambda: states(found, "fault")[-1] == "end")
         wait_for(lambda: states(found, "fault")[-1] == "start")
     assert service.health()["link"]["opens"] == 2
@@ -122,8 +123,8 @@ def test_a_dead_or_stuck_reader_starves_its_heartbeat_and_holds_nobody_up(
         wait_for(failed.is_set)
         monkeypatch.setattr(service.heartbeat, "_limit_s", 0.2)
         assert service.health()["nodes"] and service.traces()
-        wait_for(lambda: service.heartbeat.stalled)
-        assert service.health()["state"] == "fault" and service._thread.is_alive() == stuck
+        wait_for(lambda: service.heartbeat.stalled and service._thread.is_alive() == stuck)
+        assert service.health()["state"] == "fault"
         freed.set()
 
 
