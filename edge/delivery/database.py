@@ -32,9 +32,16 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._left_as: tuple[int, ...] = ()
+
+    @property
+    def replaced(self) -> bool:
+        """Whether the path no longer leads to the file as we left it."""
+        return self._fingerprint() != self._left_as
 
     def read_into(self, rows: dict[str, dict[Any, bytes]]) -> None:
         """What could be saved is in `rows` even when this raises DamagedError."""
+        self._left_as = self._fingerprint()
         with self._connect() as connection:
             self._check_format(connection)
             intact = [_read_table(connection, table, rows[table]) for table in rows]
@@ -51,6 +58,7 @@ class Database:
         with closing(sqlite3.connect(draft)) as connection:
             connection.executescript(_FORMAT)
         draft.rename(self.path)
+        self._left_as = self._fingerprint()
 
     def write(self, changes: Rows) -> None:
         """One transaction, which a power cut after its return does not undo."""
@@ -72,6 +80,7 @@ class Database:
     def set_aside(self) -> Path:
         names = (Path(f"{self.path}.damaged-{number}") for number in itertools.count(1))
         aside = self.path.rename(next(name for name in names if not name.exists()))
+        self._left_as = ()
         if (journal := Path(f"{self.path}-journal")).exists():
             journal.rename(f"{aside}-journal")
         return aside
@@ -86,6 +95,17 @@ class Database:
             if _is_damage(error):
                 raise DamagedError(str(error)) from error
             raise
+        finally:
+            if (now := self._fingerprint())[:2] == self._left_as[:2]:  # not swapped meanwhile
+                self._left_as = now
+
+    def _fingerprint(self) -> tuple[int, ...]:
+        """With the time, since a copy may be written in place or be given the same inode."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return ()
+        return status.st_dev, status.st_ino, status.st_mtime_ns
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()

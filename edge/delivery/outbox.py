@@ -9,7 +9,8 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ FILE_NAME = "outbox.sqlite"
 DISK_PATIENCE_S = 2.0
 DISK_HUNG_S = 15.0  # an SD card may stall for seconds and be sound
 DISK_RETRY_S = 5.0
+DISK_CHECK_S = 1.0
+_REMEMBERED_ENDS = 1000
 _RANKS = 3
 
 
@@ -35,9 +38,15 @@ def _rank(event: dict[str, Any]) -> int:
 
 
 class Outbox:
-    """Thread-safe. An event's key orders it, and holds its rank as the remainder by 3."""
+    """Thread-safe. An event's key orders it, and holds its rank as the remainder by 3.
 
-    def __init__(self, state_dir: Path, capacity: int) -> None:
+    `on_reopen` is called before the file is looked for again, with whether all was well until then.
+    """
+
+    def __init__(
+        self, state_dir: Path, capacity: int, on_reopen: Callable[[bool], None] = lambda _: None
+    ) -> None:
+        self._on_reopen = on_reopen
         self._database = Database(state_dir / FILE_NAME)
         self.capacity = capacity
         self._changed = threading.Condition()
@@ -45,6 +54,7 @@ class Outbox:
         self._incidents: dict[str, bytes] = {}
         self._unsaved: dict[str, dict[Any, bytes | None]] = {"events": {}, "incidents": {}}
         self._found: list[dict] = []
+        self._ended: deque[str] = deque(maxlen=_REMEMBERED_ENDS)  # an old copy must reopen none
         self._last_key = self._sendable_key = 0
         self._revision, self._saved_revision = 1, 0
         self._loaded = self._closed = False
@@ -77,6 +87,7 @@ class Outbox:
             for key, record in incidents.items():
                 if record is None:
                     self._incidents.pop(key, None)
+                    self._ended.append(key)
                 else:
                     self._incidents[key] = encode(record)
                 self._unsaved["incidents"][key] = self._incidents.get(key)
@@ -177,19 +188,32 @@ class Outbox:
     def _adopt(self, rows: dict[str, dict[Any, bytes]]) -> None:
         events = sorted(rows["events"].items())
         if self._last_key:
-            # The disk came late and its keys may be taken: its events queue again, behind ours.
+            # The file came late and its keys may be taken: its events queue again, behind ours.
+            ours = {body for rank in self._events for body in rank.values()}
             self._last_key = max(self._last_key, *(key for key, _ in events), 0)
             for key, body in events:
                 self._unsaved["events"].setdefault(key, None)
-                self._append(key % _RANKS, body)
+                if body not in ours:
+                    self._append(key % _RANKS, body)
         else:
             for key, body in events:
                 self._events[key % _RANKS][key] = body
                 self._last_key = key
         self._sendable_key = self._last_key
-        self._incidents.update(rows["incidents"])
-        self._found += map(json.loads, rows["incidents"].values())
+        for key, body in rows["incidents"].items():
+            if key in self._ended:
+                self._unsaved["incidents"][key] = None
+            elif key not in self._incidents:
+                self._incidents[key] = body
+                self._found.append(json.loads(body))
         self._loaded = True
+
+    def _count_all_as_unsaved(self) -> None:
+        with self._changed:
+            self._unsaved["incidents"].update(self._incidents)
+            for events in self._events:
+                self._unsaved["events"].update(events)
+            self._touch()
 
     def _set_aside_if_unsound(self) -> None:
         if self._unsound is not None and self._database.path.exists():
@@ -202,7 +226,7 @@ class Outbox:
         while True:
             with self._changed:
                 self._changed.wait_for(
-                    lambda: self._closed or self._revision > self._saved_revision
+                    lambda: self._closed or self._revision > self._saved_revision, DISK_CHECK_S
                 )
                 closing = self._closed
             try:
@@ -217,9 +241,14 @@ class Outbox:
     def _save(self) -> None:
         self._writing_since = time.monotonic()
         try:
+            if self._loaded and self._database.replaced:
+                self._loaded = False
+                self._count_all_as_unsaved()
             if not self._loaded:
+                self._on_reopen(self._error is None)
                 self._load()
-            self._write()
+            if self._revision > self._saved_revision:
+                self._write()
         except DamagedError as error:
             self._unsound = str(error)
             self._write()
@@ -228,15 +257,12 @@ class Outbox:
 
     def _write(self) -> None:
         self._set_aside_if_unsound()
-        if blank := not self._database.path.exists():
+        if not self._database.path.exists():
+            self._count_all_as_unsaved()
             self._database.create()
         with self._changed:
             revision, changes = self._revision, self._unsaved
             self._unsaved = {"events": {}, "incidents": {}}
-            if blank:
-                changes = {"events": {}, "incidents": dict(self._incidents)}
-                for events in self._events:
-                    changes["events"].update(events)
         try:
             self._database.write(changes)
         except Exception:

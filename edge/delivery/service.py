@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import queue
 import threading
 import time
@@ -37,7 +38,10 @@ SOURCE = "delivery"
 
 
 class Delivery:
-    """Its callbacks are called with no lock held, from any thread."""
+    """Its callbacks are called with no lock held, from any thread.
+
+    `on_new_folder` hears that the state folder is not the one it was, and whether it has been used.
+    """
 
     def __init__(
         self,
@@ -51,17 +55,20 @@ class Delivery:
         on_release: Report = lambda *_: None,
         on_expect: Callable[[dict], None] = lambda _: None,
         on_event: Callable[[dict], None] = lambda _: None,
+        on_new_folder: Callable[[bool], None] = lambda _: None,
     ) -> None:
-        self._device = device
+        self._device, self._origin = device, Origin(device, SOURCE, "system")
         self._mqtt = mqtt
         self._box_health = health
         self._on_event = on_event
+        self._state_dir, self._on_new_folder = state_dir, on_new_folder
+        self._replaced = False
         self._topics = Topics(device)
         self._box = box_id(device, state_dir)
         self._clock = Clock(_last_written(state_dir / FILE_NAME))
         self._folder = FolderLock(state_dir)
         try:
-            self._outbox = Outbox(state_dir, mqtt.outbox_events)
+            self._outbox = Outbox(state_dir, mqtt.outbox_events, self._follow_folder)
         except InputError:
             self._folder.release()
             raise
@@ -76,6 +83,9 @@ class Delivery:
         self._thread = threading.Thread(target=self._run, name="incidents", daemon=True)
         self._heartbeat = Heartbeat("incidents")
         self._twin_until = 0.0
+        with self._ledger.reading() as incidents:
+            if any(o == self._origin and f.key == "twin" for o, f in incidents.open_findings()):
+                self._note_twin()  # it has had no time to be heard again
         self._shed_seen = 0
         self._shown: tuple = ()
         self._health_at = 0.0
@@ -149,7 +159,16 @@ class Delivery:
         elif not message.retain:
             with suppress(ValueError, LookupError, TypeError, RecursionError):
                 if json.loads(message.payload)["mqtt"]["box"] != self._box:
-                    self._twin_until = time.monotonic() + max(30, 3 * self._mqtt.health_s)
+                    self._note_twin()
+
+    def _note_twin(self) -> None:
+        self._twin_until = time.monotonic() + max(30, 3 * self._mqtt.health_s)
+
+    def _follow_folder(self, was_well: bool) -> None:
+        used = os.access(self._state_dir / FILE_NAME, os.F_OK)
+        if self._folder.follow() or (was_well and not used):
+            self._replaced |= was_well
+            self._on_new_folder(used)
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -172,7 +191,7 @@ class Delivery:
             return refusal(f"the command failed: {error!r}")
 
     def _tick(self, now: float) -> None:
-        ours = Origin(self._device, SOURCE, "system")
+        ours = self._origin
         with self._ledger.changing() as incidents:
             incidents.restore(self._outbox.take_found_incidents(), now, self._rooms, late=True)
             # A fault that was raised under an earlier name of this box must end too.
@@ -188,7 +207,7 @@ class Delivery:
             incidents.tick(now)
 
     def _faults(self, now: float) -> dict[str, str | None]:
-        """Each fault's reason, or None where it is over. Damage stays until it is resolved."""
+        """Each fault's reason, or None where it is over. The last two stay until resolved."""
         outbox = self._outbox
         if len(outbox) < outbox.capacity // 2:
             self._shed_seen = outbox.shed
@@ -201,6 +220,12 @@ class Delivery:
         }
         if outbox.damage:
             faults["damage"], outbox.damage = outbox.damage, None
+        if self._replaced:
+            self._replaced = False
+            faults["folder"] = (
+                f"{self._state_dir} was replaced or emptied while in use: events are kept, "
+                "but check its installed models and drawn zones"
+            )
         return faults
 
     def _show(self, now: float) -> None:

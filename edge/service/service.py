@@ -34,14 +34,16 @@ class Service:
         self._swapping = threading.RLock()
         self._checked = Heartbeat("supervisor")  # without `check`, no blind camera is a fault
         self._sensors = Sensors(config, self._report, reload)
+        self._control: ControlServer
+        self._socket_lost = self._reload_due = False
         self._open_delivery(config)
-        self._started_diskless = self._diskless
+        self._reload_due |= self._diskless
         self.web = WebServer(config.web, self)
 
     def start(self) -> None:
         self._sensors.start(self._delivery.open_findings())
-        self._start_delivery()
         self.web.start()
+        self._start_delivery()  # last, so that a box that says `online` also answers
 
     def stop(self) -> None:
         self._sensors.stop()
@@ -65,8 +67,13 @@ class Service:
     def check(self) -> None:
         self._sensors.check()
         self._checked.beat()
-        if self._started_diskless and not self._diskless:
-            self._started_diskless = False
+        if self._socket_lost:
+            self._socket_lost = False
+            self._control.stop()
+            self._control = ControlServer(self._config.state_dir, self.health, self.command)
+            self._control.start()
+        if self._reload_due and not self._diskless:
+            self._reload_due = False
             self._reload()  # drawn zones and installed models are on that disk too
 
     def health(self) -> dict[str, Any]:
@@ -114,6 +121,10 @@ class Service:
     def _diskless(self) -> bool:
         return self._delivery.health()["outbox"]["problem"] is not None
 
+    def _note_new_folder(self, used: bool) -> None:
+        self._socket_lost = True
+        self._reload_due |= used  # an empty one would only cost the zones and models in use
+
     def _report(self, origin: Origin, *findings: Finding) -> None:
         with self._swapping:
             self._delivery.report(origin, *findings)
@@ -129,6 +140,7 @@ class Service:
             on_release=lambda origin, finding: self._sensors.release(origin, finding),
             on_expect=lambda request: self._sensors.expect(request),
             on_event=lambda event: self._sensors.recorder.on_event(event),
+            on_new_folder=self._note_new_folder,
         )
         self._control = ControlServer(config.state_dir, self.health, self.command)
 

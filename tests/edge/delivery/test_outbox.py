@@ -129,6 +129,19 @@ def test_a_file_lost_while_running_is_rebuilt_from_memory(tmp_path, harm):
     assert numbers(again) == [0, 1] and again.take_found_incidents() == [{"x": 1}]
 
 
+def test_an_old_copy_put_back_while_running_loses_and_reopens_nothing(tmp_path):
+    path, outbox = tmp_path / FILE_NAME, Outbox(tmp_path, 100)
+    put(outbox, [event(0)], {"open": {"x": 1}, "ended": {"x": 2}})
+    wait_for(lambda: outbox._saved_revision == outbox._revision)
+    shutil.copy2(path, tmp_path / "copy")
+    put(outbox, [event(1)], {"open": {"x": 3}, "ended": None})
+    wait_for(lambda: outbox._saved_revision == outbox._revision)
+    (tmp_path / "copy").rename(path)
+    again = reopened(outbox, tmp_path)
+    assert not outbox.take_found_incidents() and numbers(outbox) == numbers(again) == [0, 1]
+    assert again.take_found_incidents() == [{"x": 3}]
+
+
 def test_a_disk_that_comes_late_loses_neither_its_events_nor_ours(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "DISK_RETRY_S", 0.02)
     with closing(sqlite3.connect(saved(tmp_path, 3), isolation_level=None)) as holder:

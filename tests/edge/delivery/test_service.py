@@ -187,6 +187,7 @@ def test_alarms_go_out_past_an_unusable_disk_or_file(tmp_path, broker, place, ca
         wait_for(lambda: subscriber.events(type="fall"))
         assert cause in wait_for(lambda: subscriber.events(type="fault"))[0]["reason"]
         assert [finding.type for _, finding in box.open_findings()] == ["fall"]
+        assert len(box.health()["incidents"]) == 2
 
 
 def test_a_full_outbox_is_a_fault_and_keeps_the_alarm(tmp_path, broker):
@@ -206,7 +207,9 @@ def test_an_idle_box_leaves_the_disk_alone(tmp_path, broker):
     subscriber = broker.subscribe()
     with running(tmp_path / "state", broker.url, mqtt={"health_s": 0.5}) as box:
         raise_fall(box, state="moment")
-        wait_for(lambda: not queued(box) and box._outbox._saved_revision == box._outbox._revision)
+        wait_for(lambda: not queued(box))
+        box._outbox.flush()  # it takes the lock, so the removal has been counted
+        wait_for(lambda: box._outbox._saved_revision == box._outbox._revision)
         written = {path: path.stat().st_mtime_ns for path in (tmp_path / "state").iterdir()}
         heard = len(subscriber.json("health"))
         wait_for(lambda: len(subscriber.json("health")) > heard + 2)
@@ -223,10 +226,13 @@ def test_two_boxes_with_one_name_are_noticed_and_both_heard(tmp_path, broker):
     assert "also named 'box'" in subscriber.events()[0]["reason"]
 
 
-def test_renaming_a_namesake_ends_its_fault(tmp_path, broker):
+def test_a_namesakes_fault_outlives_a_restart_and_ends_with_a_new_name(tmp_path, broker):
     subscriber = broker.subscribe()
     with running(tmp_path / "a", broker.url), running(tmp_path / "b", broker.url) as twin:
         wait_for(lambda: subscriber.events(type="fault") and twin.health()["incidents"])
+    with running(tmp_path / "b", broker.url) as twin:
+        wait_for(lambda: subscriber.events(cause="resumed") and twin._health_at)
+        assert twin.health()["incidents"]
     with running(tmp_path / "b", broker.url, device="renamed") as renamed:
         wait_for(lambda: subscriber.events(device="renamed", type="fault", state="end"))
         assert not renamed.health()["incidents"]
@@ -284,5 +290,5 @@ def test_a_thread_that_always_fails_starves_its_heartbeat(tmp_path, broker, monk
     monkeypatch.setattr(link, "STUCK_S", 0.3)
     with running(tmp_path, broker.url) as box:
         wait_for(lambda: any(each.stalled for each in box.heartbeats if each.name == "mqtt"))
-        assert "MQTT thread" in wait_for(lambda: mqtt_problem(box))
+        wait_for(lambda: "MQTT thread" in mqtt_problem(box))
     freed.set()

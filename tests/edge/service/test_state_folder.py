@@ -1,5 +1,6 @@
-"""A state folder whose disk comes late, or that is moved."""
+"""A state folder whose disk comes late, or that is moved or replaced."""
 
+import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -8,8 +9,10 @@ from benchmarks.faults.box import Box
 from benchmarks.faults.delivery_box import CAMERA
 from edge.config import load_config
 from edge.delivery import outbox
+from edge.delivery.identity import FolderLock
 from edge.errors import EdgewatchError
 from edge.findings import Finding
+from edge.ops.control import ask
 from edge.service.service import Service
 from tests.support.common import edgewatch, wait_for
 from tests.support.delivery import raise_fall, running
@@ -71,3 +74,35 @@ def test_a_model_on_a_missing_disk_is_no_reason_never_to_try_again(tmp_path):
     assert "is missing" in edgewatch("run", "--config", box.config, status=1).stderr
     (tmp_path / "disk").mkdir()
     assert "ward" in edgewatch("run", "--config", box.config, status=2).stderr
+
+
+@pytest.mark.parametrize("successor", ["deleted", "empty", "used"])
+def test_a_folder_that_is_replaced_while_in_use_loses_no_alarm(tmp_path, monkeypatch, successor):
+    monkeypatch.setattr(outbox, "DISK_CHECK_S", 0.02)
+    state, used = tmp_path / "state", successor == "used"
+    for name in ("first", successor):
+        (tmp_path / name).mkdir()
+    if used:
+        leave_a_fall_unsent(tmp_path / successor)
+    state.symlink_to(tmp_path / "first")
+    config = load_config(Box(tmp_path, f"mqtt://127.0.0.1:{free_port()}").config)
+    reloads = []
+    with serving(config, lambda: reloads.append(True)) as service:
+        service.command({"command": "drill"}, "test")
+        if successor == "deleted":
+            state.unlink()
+            shutil.rmtree(tmp_path / "first")
+        else:  # in one step, as a mount is
+            (tmp_path / "link").symlink_to(tmp_path / successor)
+            (tmp_path / "link").rename(state)
+        wait_for(lambda: len(service.health()["incidents"]) == 2 + used)
+        wait_for(lambda: service.check() or (state / "control.sock").exists())
+        assert "was replaced" in ask(state, {"command": "health"})["incidents"][-1]["reason"]
+        assert reloads == [True] * used
+        with pytest.raises(EdgewatchError, match="already running"):
+            FolderLock(state)
+        service.command({"command": "drill"}, "test")
+    kept = outbox.Outbox(state, 100)
+    kept.close(30)
+    falls = [b for _, b in kept.after(0, 100) if b'"type":"fall","state":"start"' in b]
+    assert len(falls) == 2 + used
