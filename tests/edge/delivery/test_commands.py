@@ -86,6 +86,18 @@ def test_a_retained_command_is_ignored(tmp_path, broker, subscriber, protocol):
         assert not box.health()["pauses"]
 
 
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_pause_sent_to_an_absent_box_is_not_kept_for_it(tmp_path, broker, subscriber, protocol):
+    with running(tmp_path, broker.url, mqtt={"protocol": protocol}):
+        wait_for(lambda: subscriber.texts("status"))
+    wait_for(lambda: subscriber.texts("status")[-1] == "offline")
+    subscriber.publish(COMMAND, {"command": "pause"})
+    with running(tmp_path, broker.url, mqtt={"protocol": protocol}) as box:
+        wait_for(lambda: subscriber.texts("status")[-1] == "online")
+        assert send(subscriber, {"command": "drill"})["incidents"]  # behind any that was kept
+        assert not box.health()["pauses"]
+
+
 def test_a_pause_shows_in_health_and_is_not_begun_twice(box, subscriber):
     pause = {"command": "pause", "minutes": 999, "room": "bedroom", "id": "a"}
     assert send(subscriber, pause)["minutes"] == AlarmSettings().max_pause_minutes
