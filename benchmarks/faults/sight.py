@@ -143,7 +143,8 @@ def run_cases(video: Path, h: int | None, source: str) -> list[str]:
         for clips, seconds in ((sound, SOUND_S), (faulty, FAULTY_S), (sound, MENDED_S)):
             for name, clip in clips.items():
                 # From its start, so that the encoder settles once, as it does after a real freeze.
-                server.show(name, starting_at(clip, time.monotonic() + 2 / FPS) if h else clip)
+                turned: Any = starting_at(clip, time.monotonic() + 2 / FPS) if h else clip
+                server.show(name, turned)
             time.sleep(seconds)
     return [describe(heard.timed_events(type="fault", source=name), began) for name in cases]
 

@@ -43,7 +43,7 @@ class Service:
     def start(self) -> None:
         self._sensors.start(self._delivery.open_findings())
         self.web.start()
-        self._start_delivery()  # last, so that a box that says `online` also answers
+        self._start_delivery()
 
     def stop(self) -> None:
         self._sensors.stop()
@@ -145,7 +145,8 @@ class Service:
         self._control = ControlServer(config.state_dir, self.health, self.command)
 
     def _start_delivery(self) -> None:
-        self._control.start()  # first: whoever hears `online` may ask for the status at once
+        """After all else: whoever hears `online` may ask for the status or the page at once."""
+        self._control.start()
         self._delivery.start()
 
     def _close_delivery(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from edge.vision.motion import has_moved
 
 FROZEN_AFTER_S = 11.0  # longer than the usual gap between key frames, which a still room needs
-_STALE_AFTER_S = 8.0  # no sooner than `covered`, or a covered lens would first be called frozen
+_STALE_AFTER_S = 6.0  # an encoder may need 8 s to settle before this starts to count
 _BETWEEN_CLOCKS = slice(12, -12)  # a thumbnail's rows, without those where cameras print the time
 _NOISY_SHARE = 0.04  # fewer pixels, changed by no more than `_ROUNDING`, are the encoder's doing
 _ROUNDING = 4

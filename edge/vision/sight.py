@@ -9,6 +9,7 @@ from edge.vision.freeze import FreezeCheck
 
 BLANK_AFTER_S = 8.0
 RESIZED_FOR_S = 5.0
+_DETAIL_EVERY_S = 1.0
 _CELL = 8
 _DETAILED_SHARE = 0.08  # leaves room for a clock printed over a covered lens
 
@@ -26,7 +27,7 @@ class SightCheck:
     ) -> None:
         """Take in a frame's shape and thumbnail, and that of a key frame if one has come."""
         self._freeze.see(now, small, key_frame)
-        if now - self._detailed_at > 1 and has_detail(small):
+        if now - self._detailed_at > _DETAIL_EVERY_S and has_detail(small):
             self._detailed_at = now
             self.proven = self._freeze.changed
         elif not self._shape:
@@ -39,9 +40,10 @@ class SightCheck:
     @property
     def problem(self) -> tuple[str, str] | None:
         """A cause and its explanation."""
-        if self._seen_at - self._detailed_at > BLANK_AFTER_S:
+        blank_s = self._seen_at - self._detailed_at
+        if blank_s > BLANK_AFTER_S:
             return "covered", "the picture shows nothing: the lens is covered or the room is dark"
-        if self._freeze.frozen:
+        if self._freeze.frozen and blank_s <= _DETAIL_EVERY_S:  # or it will soon be `covered`
             return "frozen", "the camera keeps sending the same picture"
         if self._seen_at - self._resized_at < RESIZED_FOR_S:
             return "resized", f"the picture changed {self._resize}; check its zones"

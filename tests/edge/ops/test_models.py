@@ -206,7 +206,7 @@ def test_a_name_cannot_be_a_path(model, tmp_path):
 def test_a_running_service_takes_a_good_model_and_drops_a_bad_one(
     box, model, store, tmp_path, monkeypatch
 ):
-    write_video(tmp_path / "clip.mp4", blob_frames(falls_at=99, seconds=30, fps=8), fps=8)
+    write_video(tmp_path / "clip.mp4", blob_frames(falls_at=999, seconds=120, fps=8), fps=8)
     good = blob_bundle(tmp_path / "good").folder
     model("install", good, "--name", "ward")
     with box:

@@ -80,5 +80,13 @@ def test_repeated_key_frames_are_a_freeze_unless_there_is_life_between(between_k
     assert cause_after_15_s(lambda step: between_key_frames(step) if step % 4 else ROOM) == cause
 
 
+def test_a_covered_lens_is_not_called_frozen_first():
+    check, black, causes = SightCheck(), thumbnail(np.zeros_like(ROOM)), set()
+    for step in range(31):
+        check.see(step / 2, ROOM.shape, black, black)
+        causes.add(check.problem and check.problem[0])
+    assert causes == {None, "covered"}
+
+
 def test_a_clock_may_be_all_that_changes_between_a_still_rooms_key_frames():
     assert cause_after_15_s(lambda step: with_clock(ROOM.copy(), step), key_frame_steps=60) is None
