@@ -100,12 +100,12 @@ class Database:
                 self._left_as = now
 
     def _fingerprint(self) -> tuple[int, ...]:
-        """With the time, since a copy may be written in place or be given the same inode."""
+        """With the ctime, since a copy may be written in place and be given the old mtime."""
         try:
             status = self.path.stat()
         except OSError:
             return ()
-        return status.st_dev, status.st_ino, status.st_mtime_ns
+        return status.st_dev, status.st_ino, status.st_ctime_ns
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()

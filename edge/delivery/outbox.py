@@ -40,7 +40,7 @@ def _rank(event: dict[str, Any]) -> int:
 class Outbox:
     """Thread-safe. An event's key orders it, and holds its rank as the remainder by 3.
 
-    `on_reopen` is called before the file is looked for again, with whether all was well until then.
+    `on_reopen` is called before the file is looked for again, with whether it was just replaced.
     """
 
     def __init__(
@@ -241,11 +241,11 @@ class Outbox:
     def _save(self) -> None:
         self._writing_since = time.monotonic()
         try:
-            if self._loaded and self._database.replaced:
+            if replaced := self._loaded and self._database.replaced:
                 self._loaded = False
                 self._count_all_as_unsaved()
             if not self._loaded:
-                self._on_reopen(self._error is None)
+                self._on_reopen(replaced)
                 self._load()
             if self._revision > self._saved_revision:
                 self._write()

@@ -40,7 +40,8 @@ SOURCE = "delivery"
 class Delivery:
     """Its callbacks are called with no lock held, from any thread.
 
-    `on_new_folder` hears that the state folder is not the one it was, and whether it has been used.
+    `on_new_folder` hears that the state folder or its files have been replaced, and whether it is
+    now another folder that has been used.
     """
 
     def __init__(
@@ -164,11 +165,13 @@ class Delivery:
     def _note_twin(self) -> None:
         self._twin_until = time.monotonic() + max(30, 3 * self._mqtt.health_s)
 
-    def _follow_folder(self, was_well: bool) -> None:
+    def _follow_folder(self, file_replaced: bool) -> None:
         used = os.access(self._state_dir / FILE_NAME, os.F_OK)
-        if self._folder.follow() or (was_well and not used):
-            self._replaced |= was_well
-            self._on_new_folder(used)
+        moved = self._folder.follow()
+        if file_replaced and (moved or not used):  # a file that was only touched is no fault
+            self._replaced = True
+        if file_replaced or moved:
+            self._on_new_folder(moved and used)
 
     def _run(self) -> None:
         while not self._stopping.is_set():

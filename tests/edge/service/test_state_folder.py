@@ -1,7 +1,8 @@
 """A state folder whose disk comes late, or that is moved or replaced."""
 
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -106,3 +107,31 @@ def test_a_folder_that_is_replaced_while_in_use_loses_no_alarm(tmp_path, monkeyp
     kept.close(30)
     falls = [b for _, b in kept.after(0, 100) if b'"type":"fall","state":"start"' in b]
     assert len(falls) == 2 + used
+
+
+def test_status_answers_once_a_failing_folder_is_emptied(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "DISK_RETRY_S", 1)
+    box = Box(tmp_path, f"mqtt://127.0.0.1:{free_port()}")
+    file, socket = box.state_dir / outbox.FILE_NAME, box.state_dir / "control.sock"
+    with serving(load_config(box.config)) as service:
+        with closing(sqlite3.connect(file, timeout=30, isolation_level=None)) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            service.command({"command": "drill"}, "test")
+            wait_for(lambda: service.health()["outbox"]["problem"])
+            socket.unlink()
+            file.unlink()
+        wait_for(lambda: service.check() or socket.exists())
+        wait_for(lambda: not box.health()["outbox"]["problem"])
+
+
+def test_a_backup_copied_over_the_folder_is_no_fault_and_status_answers(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "DISK_CHECK_S", 0.02)
+    box, reloads = Box(tmp_path, f"mqtt://127.0.0.1:{free_port()}"), []
+    file, socket = box.state_dir / outbox.FILE_NAME, box.state_dir / "control.sock"
+    with serving(load_config(box.config), lambda: reloads.append(True)) as service:
+        service.command({"command": "drill"}, "test")
+        socket.unlink()
+        # Like `cp -a`, this leaves the file its inode and its mtime.
+        wait_for(lambda: shutil.copystat(file, file) or service.check() or socket.exists())
+        health = box.health()
+        assert (len(health["incidents"]), health["outbox"]["queued"], reloads) == (1, 1, [])
