@@ -18,6 +18,8 @@ MIN_RATE_HZ, MAX_RATE_HZ = 5, 2000
 WRAPPED_WIDTH = 10  # headerless rows this wide are one long series, wrapped
 _USUAL_STEPS = (1, 0.01, 10, 10_000)  # a row number, or 100 Hz in s, ms or µs
 _NAMELESS = ("unknown", "unnamed", "ignored")
+_SAME_TIME_S = 0.5 / MAX_RATE_HZ  # a logger stamps the rows of one packet microseconds apart
+_FRACTION_LAST = re.compile(r":\d\d[.,]\d+( ?[+-]\d\d:?\d\d)?\D*$")
 _MARK = re.compile(r"edgewatch PIR recording v(\d+)( simulated)?", re.IGNORECASE)
 _ROLES = {
     "label": r"label|activity|action|class",
@@ -105,7 +107,7 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
             return None
         named = ["unknown"] * width
     roles: dict[str, list[int]] = {}
-    if (stamps := _text_clock(table, named)) is not None:
+    if (stamps := _stamps_column(table, named)) is not None:
         named[stamps] = "stamps"
     timed = not {"stamps", "seconds", "ms"}.isdisjoint(named)
     for column, role in enumerate(named):
@@ -121,16 +123,18 @@ def _roles(table: Table) -> dict[str, list[int]] | None:
     return roles
 
 
-def _text_clock(table: Table, named: list[str]) -> int | None:
-    """The column of times such as 12:00:01.250, under any name, unless numbers give the time."""
+def _stamps_column(table: Table, named: list[str]) -> int | None:
+    """Times such as 12:00:01.250 or 1777777777, under any name, unless another gives the time."""
     clocks = [column for column, role in enumerate(named) if role in ("seconds", "ms")]
     others = [column for column, role in enumerate(named) if role in _NAMELESS]
-    found = [column for column in clocks or others if table.holds_text_times(column)]
+    found = [
+        c for c in clocks or others if table.holds_text_times(c) or table.holds_unix_seconds(c)
+    ]
     column = max(found, key=lambda each: len(set(table.texts(each))), default=None)
     if column is None or len(table.header) >= len(named):
         return column
-    # With no header, 12:00:01,250,512 may hold one count or two.
-    return column if re.search(r":\d\d[.,]\d", table.texts(column)[0]) else None
+    # With no header, 12:00:01,250,512 may hold one count or two; 12:00:01.250 -> 512 hides one.
+    return column if _FRACTION_LAST.search(table.texts(column)[0]) else None
 
 
 def _is_a_clock(table: Table, column: int, timed: bool) -> bool:
@@ -160,7 +164,9 @@ def _counts(table: Table, column: int) -> np.ndarray:
 
 def _times(table: Table, roles: dict[str, list[int]]) -> np.ndarray:
     if "stamps" in roles:
-        times = _evened(table, table.text_times(roles["stamps"][0]))
+        (column,) = roles["stamps"]
+        read = table.numbers if table.holds_unix_seconds(column) else table.text_times
+        times = _evened(table, read(column))
     elif "seconds" in roles:
         times = table.numbers(roles["seconds"][0])
     elif "ms" in roles:
@@ -179,7 +185,7 @@ def _times(table: Table, roles: dict[str, list[int]]) -> np.ndarray:
 def _evened(table: Table, times: np.ndarray) -> np.ndarray:
     """Where rows share their times, as with whole seconds, they get the mean rate. Gaps stay."""
     steps = np.diff(times)
-    ticks = np.flatnonzero(steps)
+    ticks = np.flatnonzero(abs(steps) > _SAME_TIME_S)
     if len(ticks) > len(steps) / 2:
         return times
     if len(ticks) < 2 or not 0 < (tick_s := np.median(steps[ticks])) <= 1:

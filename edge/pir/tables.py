@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 _PADDING = re.compile(r"[\s'\u2019]")  # also Swiss and French thousands separators
 _TIME_OF_DAY = re.compile(r"(?<!\d)(\d\d?):(\d\d)(?::(\d\d))?([.,]\d{1,9})?")
 _OTHER_TIME = re.compile(r"[\d\W_TZ]{8,40}|[\d.,]+\s*[mµu]?s")  # as 20260503T120001, or 40 ms
+_DATE = re.compile(r"\d{4}(\W\d\d?){2}|(\d\d?\W){2}\d{4}|(\d\d?/){2}\d\d")
+_UNIX_SECOND = re.compile(r"[1-3]\d{9}([.,]0*)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 
 
@@ -56,8 +58,16 @@ class Table:
         """A date alone, or one time copied into every row, says nothing of the rate."""
         cells = self.texts(column)
         first = next(filter(None, cells), "")
-        timelike = _TIME_OF_DAY.search(first) or _OTHER_TIME.fullmatch(first)
-        return bool(timelike) and _number(first) is None and len(set(cells)) > 2
+        if _number(first) is not None or _DATE.fullmatch(first) or len(set(cells)) <= 2:
+            return False
+        return bool(_TIME_OF_DAY.search(first) or _OTHER_TIME.fullmatch(first))
+
+    def holds_unix_seconds(self, column: int) -> bool:
+        """Whole ones, each shared by several rows."""
+        cells = dict.fromkeys(self.texts(column))
+        if not 1 < len(cells) < len(self.rows) / 2 or not all(map(_UNIX_SECOND.fullmatch, cells)):
+            return False
+        return bool(np.median(np.diff([int(cell[:10]) for cell in cells])) == 1)
 
     def text_times(self, column: int) -> np.ndarray:
         """In seconds. Dates are skipped, so the order of their parts cannot be mistaken."""

@@ -146,6 +146,8 @@ def stamped(header, form, rows=range(500)):
         (";value\n", "%Y-%m-%d %H:%M:%S.%f"),
         ("when;value\n", "%d/%m/%Y %H:%M:%S"),
         ("day;when;value\n", "%m/%d/%Y;%I:%M:%S %p"),
+        ("epoch;value\n", "%s"),
+        ("timestamp;value\n", "%s,0"),
     ],
 )
 def test_times_as_text_set_the_rate_and_show_gaps(read, header, form):
@@ -161,6 +163,7 @@ def test_times_as_text_set_the_rate_and_show_gaps(read, header, form):
         ("when;value\n", "%d/%m/%Y %H:%M", "too coarse"),
         ("when;value\n", "%Y%m%dT%H%M%S", "line 2.*expected a time such as"),
         ("", "%H:%M:%S;250", "name them sensor1"),
+        ("", "%H:%M:%S.%f -> 512", "column 1 holds"),
     ],
 )
 def test_times_that_give_no_rate_are_refused(read, header, form, message):
@@ -171,3 +174,16 @@ def test_times_that_give_no_rate_are_refused(read, header, form, message):
 def test_a_date_or_a_time_of_saving_is_no_clock(read):
     (stretch,) = read(stamped("day;saved;value\n", "%d/%m/%Y;12:00:01"))
     assert stretch.counts.shape == (1, 500)
+
+
+@pytest.mark.parametrize("day", ["2026-05-0{}", "{}.5.2026", "05/0{}/26", "1777{}00000"])
+def test_the_days_of_several_takes_are_no_clock(read, day):
+    rows = (f"{day.format(take)};{take};512\n" * 200 for take in (1, 2, 3))
+    takes = read("day;take;value\n" + "".join(rows))
+    assert [take.counts.shape for take in takes] == [(1, 200)] * 3
+
+
+def test_rows_stamped_as_their_packets_arrived_are_spread_evenly(read):
+    rows = (f"12:00:{n // 5 / 10 + n % 5 * 2e-5:09.6f};{n % 50}\n" for n in range(500))
+    (stretch,) = read("received;value\n" + "".join(rows))
+    np.testing.assert_allclose(stretch.counts[0, ::2], np.arange(500) % 50, atol=0.01)
