@@ -75,7 +75,7 @@ def _judge_rate(name: str, camera: CameraSettings, first: Frame, last: Frame) ->
     height, width = last.image.shape[:2]
     fps = round((last.index - first.index) / max(last.time - first.time, 1e-3))
     message = f"{name}: {width}x{height} at {fps} FPS"
-    if fps < GOOD_FPS and "fall" in camera.rules:
+    if fps < GOOD_FPS and "fall" in camera.rules and camera.address.live:
         return warn(f"{message}; falls need {GOOD_FPS}", "Raise the camera's frame rate.")
     return ok(message)
 
