@@ -13,7 +13,7 @@ from edge.logs import redact
 STREAM_SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<rest>.*)", re.DOTALL)
-_HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?(?:[/?]|\Z)"
+_HOST = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])(?::\d+)?(?:[/?]|\Z)"
 _MISTYPED_URL = re.compile(rf"(?i)({'|'.join(STREAM_SCHEMES)})(:|;|//)|[^/]+:.*@")
 _RTSP_PROPERTY = re.compile(r"\A((?:location|uri)=)(rtsps?)://(.*)")
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")

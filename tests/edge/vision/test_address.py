@@ -18,6 +18,7 @@ from edge.vision.address import parse_address
         ("rtsp://me:p@ss#1@cam/a?b=c", "stream", "rtsp://me:p%40ss%231@cam/a?b=c"),
         ("rtsp://me:p%40ss@cam", "stream", "rtsp://me:p%40ss@cam"),
         ("rtsp://me:100%@cam", "stream", "rtsp://me:100%25@cam"),
+        ("rtsp://me:#@[fe80::1%25eth0]", "stream", "rtsp://me:%23@[fe80::1%25eth0]"),
         ("gst:videotestsrc", "gstreamer", "videotestsrc"),
     ],
 )
