@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ _REFUSED = 3
 def run_child(module: str, *arguments: str) -> bytes:
     """What the job in `module`, which ends with a call of `serve`, returns for `arguments`."""
     verbose = logging.getLogger("edge").isEnabledFor(logging.DEBUG)
-    with tempfile.TemporaryFile() as result:
+    with os.fdopen(os.memfd_create("result"), "rb") as result:  # The disk may be full.
         command = [
             sys.executable,
             "-m",

@@ -123,11 +123,10 @@ def test_the_remembered_fastest_is_used_until_the_machine_changes(bundle, tmp_pa
     assert open_backend(bundle, cache_dir=tmp_path).provisional
 
 
-def test_build_times_the_back_ends_even_if_the_cache_cannot_be_written(
-    bundle, tmp_path, monkeypatch
-):
+def test_build_times_the_back_ends_even_if_no_folder_can_be_written(bundle, tmp_path, monkeypatch):
     monkeypatch.undo()  # The child process sees the real machine.
     (blocked := tmp_path / "a file").touch()
+    monkeypatch.setattr("tempfile.tempdir", str(blocked))
     assert open_backend(bundle, cache_dir=blocked, streams=1).provisional
     assert not build(bundle, cache_dir=blocked, streams=1).provisional
     speeds = Speeds(bundle, blocked).fps
