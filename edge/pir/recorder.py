@@ -46,6 +46,7 @@ class Recorder:
 
     def record(self, folder: Path, labels: Sequence[str], pause_s: float) -> list[Path]:
         """One take for each of `labels`, saved as it is made, in folder/LABEL/."""
+        self._listen(POLL_S, lambda _: "waiting for samples")  # before anyone is told to get ready
         saved: list[Path] = []
         for number, label in enumerate(labels, 1):
             for _ in range(ATTEMPTS):

@@ -58,7 +58,8 @@ def test_record_refuses_takes_without_movement(tmp_path):
 
 def test_mistakes_are_named(tmp_path):
     record = ["pir", "record", "--port", tmp_path / "absent", "--out", tmp_path]
-    assert "missing or unplugged" in edgewatch(*record, status=2).stderr
+    (only_line,) = edgewatch(*record, status=2).stderr.splitlines()  # and no cue to get ready
+    assert "missing or unplugged" in only_line
     assert "no slash" in edgewatch(*record, "--person", "../up", status=2).stderr
     assert "unknown action" in edgewatch("pir", "simulate", "--script", "1:fly", status=2).stderr
 
