@@ -112,6 +112,8 @@ class Incidents:
                 self._end(incident, "cleared", now, reason="its disk was away at the last start")
                 continue
             for evidence in incident.evidence:
+                if late:  # the sensors do not know its key, and may give that to a new fall
+                    evidence.finding = replace(evidence.finding, key=incident.id)
                 if evidence.open:
                     self._by_condition.setdefault(evidence.condition, (incident, evidence))
             if incident.announced:

@@ -78,14 +78,14 @@ class Camera:
                 self._owed_since, self._ready = None, True
                 self.capture.play()
 
-    def stop(self, successor: "Camera | None") -> None:
+    def stop(self, successor: "Camera | None", keep_rules: bool) -> None:
         """A reload keeps what it can: a new connection is blind until its first key frame, and
         new rules would miss a fall that has just happened."""
         capture, address = self.capture, self.capture.address
         if not (successor and address.live and successor.capture.address == address):
             capture.stop()
             return
-        if successor._job == self._job:
+        if keep_rules and successor._job == self._job:
             successor._rules, successor._lock, successor.inherited = self._rules, self._lock, True
         if self.fault.reason is not None:  # a new connection may mend it
             capture.stop()

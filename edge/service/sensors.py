@@ -90,9 +90,10 @@ class Sensors:
         if self.pir:
             self.pir.start()
 
-    def stop(self, successor: "Sensors | None" = None) -> None:
+    def stop(self, successor: "Sensors | None" = None, keep_rules: bool = False) -> None:
+        """Rules may be kept only with the incidents that they believe to be open."""
         for name, camera in self.cameras.items():
-            camera.stop(successor.cameras.get(name) if successor else None)
+            camera.stop(successor.cameras.get(name) if successor else None, keep_rules)
         self._scheduler.stop()
         for name, model in self._models.items():
             if successor is None or successor._models.get(name) is not model:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edge.config import Config
-from edge.delivery.incident import PERSON_DOWN
+from edge.delivery.incident import PERSON_DOWN, Condition, condition_of
 from edge.delivery.service import Delivery
 from edge.errors import EdgewatchError
 from edge.findings import Finding, Origin
@@ -53,9 +53,9 @@ class Service:
     def reconfigure(self, config: Config) -> None:
         """If this raises, the old configuration is still running."""
         sensors = Sensors(config, self._report, self._reload, previous=self._sensors)
-        if _delivery_keys(config) != _delivery_keys(self._config):
-            self._replace_delivery(config)
-        self._sensors.stop(successor=sensors)
+        same_delivery = _delivery_keys(config) == _delivery_keys(self._config)
+        carried_over = same_delivery or self._replace_delivery(config)
+        self._sensors.stop(successor=sensors, keep_rules=carried_over)
         if config.web != self._config.web:
             self.web.stop()
             self.web = WebServer(config.web, self)
@@ -153,15 +153,12 @@ class Service:
         self._control.stop()
         self._delivery.stop()
 
-    def _replace_delivery(self, config: Config) -> None:
-        """The sensors run on meanwhile; what they report waits for the new outbox."""
-        health = self._delivery.health()
-        moved = config.state_dir.resolve() != self._config.state_dir.resolve()
-        cause = "state_dir has changed" if moved else health["outbox"]["problem"]
-        falls = [each for each in health["incidents"] if each["type"] in PERSON_DOWN]
-        if cause and (health["outbox"]["queued"] or falls):
-            raise EdgewatchError(f"that would lose unsent events or an open fall: {cause}")
+    def _replace_delivery(self, config: Config) -> bool:
+        """Whether the same conditions are open afterwards. The sensors run on meanwhile; what they
+        report waits for the new outbox."""
         with self._swapping:
+            self._refuse_to_lose_alarms(config)
+            were_open = self._open_conditions()
             self._close_delivery()
             try:
                 self._open_delivery(config)
@@ -170,6 +167,19 @@ class Service:
                 raise
             finally:
                 self._start_delivery()
+            return self._open_conditions() == were_open
+
+    def _refuse_to_lose_alarms(self, config: Config) -> None:
+        health = self._delivery.health()
+        moved = config.state_dir.resolve() != self._config.state_dir.resolve()
+        cause = "state_dir has changed" if moved else health["outbox"]["problem"]
+        open_types = {each["type"] for each in health["incidents"]}
+        open_types |= {type for _, type, _ in self._open_conditions()}  # a pause hides some
+        if cause and (health["outbox"]["queued"] or open_types.intersection(PERSON_DOWN)):
+            raise EdgewatchError(f"that would lose unsent events or an open fall: {cause}")
+
+    def _open_conditions(self) -> set[Condition]:
+        return {condition_of(*each) for each in self._delivery.open_findings()}
 
 
 def _delivery_keys(config: Config) -> tuple:

@@ -1,20 +1,28 @@
 """A state folder whose disk comes late, or that is moved or replaced."""
 
 import shutil
+import signal
 import sqlite3
+import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timezone
 
 import pytest
 
 from benchmarks.faults.box import Box
 from benchmarks.faults.delivery_box import CAMERA
+from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
 from edge.config import load_config
 from edge.delivery import outbox
 from edge.delivery.identity import FolderLock
+from edge.delivery.incidents import Incidents
 from edge.errors import EdgewatchError
 from edge.findings import Finding
 from edge.ops.control import ask
 from edge.service.service import Service
+from tests.support.bundles import blob_bundle
+from tests.support.clips import blob_frames
 from tests.support.common import edgewatch, wait_for
 from tests.support.delivery import raise_fall, running
 from tests.support.mosquitto import free_port
@@ -66,6 +74,41 @@ def test_a_reload_does_not_leave_a_fall_behind_in_the_old_folder(tmp_path, broke
         service.command({"command": "resolve", "incident": fall["incident"]}, "test")
         wait_for(lambda: not service.health()["outbox"]["queued"])
         service.reconfigure(moved)
+
+
+def test_nor_one_that_a_pause_holds_back(tmp_path, broker):
+    config = load_config(Box(tmp_path, broker.url).config)
+    with serving(config) as service:
+        assert service.command({"command": "pause"}, "test")["ok"]
+        service._report(CAMERA, Finding("fall", "start", time.monotonic(), "1", "critical"))
+        assert service.health()["incidents"] == []
+        with pytest.raises(EdgewatchError, match="an open fall"):
+            service.reconfigure(config.model_copy(update={"state_dir": tmp_path / "other"}))
+
+
+def test_a_bare_head_is_raised_anew_in_a_new_folder(tmp_path, broker):
+    heard = broker.subscribe()
+    model = blob_bundle(tmp_path / "bundle", classes=["head", "helmet"]).folder
+    with MjpegCameras({"yard": to_jpegs(blob_frames(falls_at=99))}) as server:
+        camera = {"source": server.url("yard"), "model": model, "rules": ["helmet"]}
+        with Box(tmp_path, broker.url, cameras={"yard": camera}) as box:
+            wait_for(lambda: heard.events(type="no_helmet"), 60)
+            wait_for(lambda: not box.health()["outbox"]["queued"])
+            box.configure(state_dir="other")
+            box.process.send_signal(signal.SIGHUP)
+            wait_for(lambda: len(heard.events(type="no_helmet", state="start")) == 2, 60)
+
+
+def test_a_fall_from_a_late_disk_is_not_taken_for_a_new_one_with_its_track_id():
+    now, events, records = datetime.now(timezone.utc), [], {}
+    fall = Finding("fall", "start", 0, "1", "critical")
+    Incidents("box", print, lambda _: now, keep=records.__setitem__).report(CAMERA, fall)
+    incidents = Incidents("box", events.append, lambda _: now)
+    incidents.restore(records.values(), 0, [], late=True)
+    incidents.report(CAMERA, fall)
+    incidents.report(CAMERA, replace(fall, state="end"))
+    assert [event["cause"] for event in events] == ["resumed", "detected", "cleared"]
+    assert [each["incident"] for each in incidents.describe()] == list(records)
 
 
 def test_a_model_on_a_missing_disk_is_no_reason_never_to_try_again(tmp_path):
