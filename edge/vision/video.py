@@ -17,6 +17,7 @@ from edge.vision.address import Address, pipeline_words
 from edge.vision.packets import Packets, picture_size
 
 NETWORK_TIMEOUT_MS = 12_000
+_BRIEF_PROBE_MS = 500
 _BAD_PACKETS_IN_A_ROW = 100
 # GStreamer pads the rows of other sizes, and y4menc writes that padding into the picture.
 _UNPADDED_I420 = (
@@ -124,11 +125,21 @@ def _open_v4l2(address: Address) -> cv2.VideoCapture:
 
 
 def _open_stream(address: Address) -> cv2.VideoCapture:
-    # Probing ends as soon as the size is known, which may take until a key frame.
+    """Probing for the size may take until a key frame. RTSP then stops at once, but FLV goes on
+    looking for sound, so other streams get the long wait only if they need it."""
+    if not address.location.startswith("rtsp"):
+        capture = _probe(address, _BRIEF_PROBE_MS)
+        if not capture.isOpened() or 0 not in picture_size(capture):
+            return capture
+        capture.release()
+    return _probe(address, NETWORK_TIMEOUT_MS)
+
+
+def _probe(address: Address, longest_ms: int) -> cv2.VideoCapture:
     # OpenCV 4.11 ignores these and gives up after 5 s; the next connection then comes closer.
     os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = (
         "rtsp_transport;tcp|allowed_media_types;video|fpsprobesize;0|probesize;32M"
-        f"|analyzeduration;{1000 * NETWORK_TIMEOUT_MS}"
+        f"|analyzeduration;{1000 * longest_ms}"
     )
     options = {
         cv2.CAP_PROP_OPEN_TIMEOUT_MSEC: NETWORK_TIMEOUT_MS,

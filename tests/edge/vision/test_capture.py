@@ -113,8 +113,9 @@ def test_junk_and_pictures_cut_short_are_damage_even_if_only_in_key_frames(tmp_p
         assert_only_the_broken_are_damaged(map(server.url, sound), map(server.url, broken))
 
 
-def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not():
-    jpegs = to_jpegs(with_noise(ROOM))
+@pytest.mark.parametrize("bar", [0, 40])
+def test_mjpeg_that_loses_the_floor_is_damage_and_a_few_lost_bytes_are_not(bar):
+    jpegs = to_jpegs(np.pad(each, [(bar, bar), (0, 0), (0, 0)]) for each in with_noise(ROOM))
     clips = {"tail": [each[:-8] for each in jpegs], "half": [e[: len(e) // 2] for e in jpegs]}
     with MjpegCameras(clips) as server:
         assert_only_the_broken_are_damaged([server.url("tail")], [server.url("half")])
@@ -211,6 +212,17 @@ def test_a_second_video_track_is_no_change_of_size(tmp_path):
         wait_for(lambda: capture.ended, 60)
     assert not capture.problem
     assert frames[0].image.shape == (96, 128, 3)
+
+
+def test_rtmp_without_sound_plays_on_its_first_connection():
+    url = f"rtmp://127.0.0.1:{free_port()}/live/hall"
+    once = f"ffmpeg -v quiet -nostdin -re -f lavfi -i testsrc=r={FPS},noise=alls=20:allf=t"
+    once += f" -pix_fmt yuv420p -c:v libx264 -preset ultrafast -g {FPS} -f flv -listen 1 {url}"
+    with subprocess.Popen(once.split()) as server, capturing(url) as (capture, _):
+        try:
+            wait_for(lambda: capture.decoded > 14 * FPS, 60)  # past the network's timeout
+        finally:
+            server.kill()
 
 
 def test_a_slow_reader_of_rtsp_gets_the_newest_frame(tmp_path):
