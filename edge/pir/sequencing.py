@@ -87,6 +87,7 @@ class Pace:
     """
 
     MAX_PAUSE_S = 1.5  # a longer one is an outage, and says nothing of the rate
+    CATCH_UP_S = 2.0  # nor does the backlog that may follow it
     MAX_AHEAD_S = 3.0  # the longest burst that is told from a gap
     HURRY = 1.2  # times the fastest rate expected: a backlog, which says nothing of the rate
     MAX_BACKLOG_S = 30  # a hurry that lasts this long is the node's own
@@ -99,6 +100,7 @@ class Pace:
         self._rates: deque[float] = deque(maxlen=5)
         self._last = self._span_start = self._covered_until = now
         self._span_samples = self._hurried_s = 0.0
+        self._after_outage = False
 
     def arrive(self, count: int, lost: float, now: float) -> int:
         """Note that `count` samples came after `lost` that did not.
@@ -117,7 +119,8 @@ class Pace:
 
     def _measure(self, pause: float, now: float) -> None:
         span = now - self._span_start
-        if span < self._span_s and pause < self.MAX_PAUSE_S:
+        wanted_s = self.CATCH_UP_S if self._after_outage else self._span_s
+        if span < wanted_s and pause < self.MAX_PAUSE_S:
             return
         rate = self._span_samples / span
         self._span_start, self._span_samples = now, 0
@@ -125,7 +128,9 @@ class Pace:
         self._hurried_s = self._hurried_s + span if hurry >= self.HURRY else 0
         lasting = self._hurried_s >= self.MAX_BACKLOG_S
         credible = hurry < (self.MAX_FOLLOWED if lasting else self.HURRY)
-        if credible and pause < self.MAX_PAUSE_S and rate >= 1:
+        outage = pause >= self.MAX_PAUSE_S
+        disturbed, self._after_outage = outage or self._after_outage, outage
+        if credible and not disturbed and rate >= 1:
             self._rates.append(rate)
             median = statistics.median_high(self._rates)
             as_usual = math.isclose(median, self.usual_rate_hz, rel_tol=self._tolerance)

@@ -71,23 +71,30 @@ class Table:
 
     def text_times(self, column: int) -> np.ndarray:
         """In seconds. Dates are skipped, so the order of their parts cannot be mistaken."""
-        times = []
+        times, period = [], 12 * 3600  # past midnight, or noon on a 12-hour clock
         for row, cell in enumerate(self.texts(column)):
             if not (match := _TIME_OF_DAY.search(cell)):
                 fix = "expected a time such as 12:00:01.250, or seconds"
                 raise self.error(row, f"column {column + 1} holds {cell[:40]!r}: {fix}")
             *parts, fraction = match.groups("")
-            if not parts[2]:  # a spreadsheet shows 12:00:01.3 as 00:01.3, and 12:00:01 as 12:00
-                parts = ["0", *parts[:2]] if fraction else [*parts[:2], "0"]
-            hours, minutes, seconds = map(int, parts)
+            if fraction and not parts[2]:  # a spreadsheet shows 12:00:01.3 as 00:01.3
+                parts, period = ["0", *parts[:2]], 3600
+            hours, minutes, seconds = (int(part or 0) for part in parts)
             times.append(3600 * hours + 60 * minutes + seconds + (_number(fraction) or 0.0))
-        return np.unwrap(times, period=12 * 3600)  # past midnight, or noon on a 12-hour clock
+        return np.unwrap(times, period=period)
 
     def steady_step(self, column: int) -> float | None:
         """The mean step of a column that rises from row to row, as no signal does for long."""
-        cells = [row[column] if column < len(row) else "" for row in self.rows[:STEADY_ROWS]]
-        steps = np.diff(np.array([_number(cell) for cell in cells], float))
-        return float(steps.mean()) if len(cells) == STEADY_ROWS and (steps > 0).all() else None
+
+        def steps(rows: list[tuple[str, ...]]) -> np.ndarray:
+            cells = (row[column] if column < len(row) else "" for row in rows)
+            return np.diff(np.array([_number(cell) for cell in cells], float))
+
+        first = steps(self.rows[:STEADY_ROWS])
+        if len(self.rows) < STEADY_ROWS or not (first > 0).all():
+            return None
+        # A sensor may rise as it warms up, and a clock may start again at each take.
+        return float(first.mean()) if np.mean(steps(self.rows) > 0) > 0.9 else None
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {problem}")

@@ -117,6 +117,11 @@ def test_a_pause_in_plain_lines_is_a_gap():
     assert (node.counts["long_gaps"], node.rate_hz, window(node)) == (1, 100, None)
 
 
+def test_the_backlogs_of_repeated_stalls_leave_a_stated_rate_alone():
+    stalled = [(max(t, t // 15 * 15 + 1.7), packet) for t, packet in unsequenced(100, 120, 10)]
+    assert fed(stalled, rate_hz=100).rate_hz == 100
+
+
 def test_a_line_cut_short_does_not_change_the_number_of_sensors():
     packets = list(unsequenced(100, 8))
     packets[0] = packets[0][0], Packet([(8,)])

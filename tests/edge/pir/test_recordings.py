@@ -131,6 +131,13 @@ def test_an_unnamed_time_column_is_no_sensor_and_hides_no_other_rate(read, heade
         read(rows(50))
 
 
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_sensor_that_warms_up_is_no_clock(read, step):
+    rising = [min(step * n, 500 + n % 7) for n in range(3000)]
+    (stretch,) = read("".join(f"{count},512\n" for count in rising))
+    assert stretch.counts.tolist() == [rising, [512] * 3000]
+
+
 def stamped(header, form, rows=range(500)):
     """A sawtooth at 25 Hz, which passes midnight."""
     start = datetime(2026, 5, 3, 23, 59, 50, 400_000)
@@ -142,6 +149,7 @@ def stamped(header, form, rows=range(500)):
     [
         ("", "%H:%M:%S.%f"),
         ("Zeit;Wert\n", "%d.%m.%Y %H:%M:%S,%f"),
+        ("clock;value\n", "%M:%S.%f"),
         ("timestamp;value\n", "%Y-%m-%dT%H:%M:%S.%f+02:00"),
         (";value\n", "%Y-%m-%d %H:%M:%S.%f"),
         ("when;value\n", "%d/%m/%Y %H:%M:%S"),
