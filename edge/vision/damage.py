@@ -13,7 +13,7 @@ from edge.vision.decoder_log import Mishaps
 _DAMAGED_SECONDS_IN_TEN = 5
 _HEALED_AFTER_S = 12  # a stream without key frames refreshes its picture bit by bit
 _ROWS = 4  # of a thumbnail's 72
-_BLACK = 16
+_BLACK, _RINGING = 16, 4  # grey levels
 _LEAST_JUMP = 6  # grey levels; a sound key frame moves them by one or two
 
 
@@ -49,7 +49,8 @@ class DamageCheck:
     def _bottom_is_stale(self, small: np.ndarray) -> bool:
         """The MJPEG decoder stops where the data ends, and leaves an earlier picture below."""
         # A black bar never changes. What the decoder has never drawn is green, so it still counts.
-        in_bar = (np.ptp(small[:, : small.shape[1] // 2], axis=1) == 0) & (small[:, 0] <= _BLACK)
+        left = small[:, : small.shape[1] // 2]  # a few lost bytes spoil the last blocks
+        in_bar = (left.min(axis=1) <= _BLACK) & (np.ptp(left, axis=1) <= _RINGING)
         rows = np.flatnonzero(~in_bar)[-_ROWS:]
         return rows.size > 0 and any(np.array_equal(small[rows], e[rows]) for e in self._earlier)
 
