@@ -29,6 +29,10 @@ class Address:
     def live(self) -> bool:
         return self.kind != "file"
 
+    @property
+    def is_rtsp(self) -> bool:
+        return self.kind == "stream" and self.location.startswith("rtsp")
+
     def __repr__(self) -> str:
         return redact(self.location)
 

@@ -81,11 +81,10 @@ def _convert(video: Video, shared: np.ndarray | None, memory: int) -> np.ndarray
 def _arrivals(stamps: Iterator[float], address: Address) -> Iterator[float]:
     """Arrival times; gives up on an RTSP stream whose backlog grows, so that it starts afresh."""
     least_delay, last = math.inf, time.monotonic()
-    is_rtsp = address.kind == "stream" and address.location.startswith("rtsp")
     for stamp in stamps:
         now = time.monotonic()
         least_delay = min(least_delay + (now - last) * _CLOCK_DRIFT, now - stamp)
-        if is_rtsp and now - stamp - least_delay > MAX_LAG_S:
+        if address.is_rtsp and now - stamp - least_delay > MAX_LAG_S:
             raise InputError(f"{address} fell {MAX_LAG_S:.0f} s behind; try a smaller stream")
         last = now
         yield now

@@ -127,7 +127,7 @@ def _open_v4l2(address: Address) -> cv2.VideoCapture:
 def _open_stream(address: Address) -> cv2.VideoCapture:
     """Probing for the size may take until a key frame. RTSP then stops at once, but FLV goes on
     looking for sound, so other streams get the long wait only if they need it."""
-    if not address.location.startswith("rtsp"):
+    if not address.is_rtsp:
         capture = _probe(address, _BRIEF_PROBE_MS)
         if not capture.isOpened() or 0 not in picture_size(capture):
             return capture

@@ -24,7 +24,7 @@ class Timeline:
         self.events, self.released, self.kept = [], [], {}
         self.restart(0)
 
-    def restart(self, now, rooms=()):
+    def restart(self, now, rooms=(), late=False):
         self.incidents = Incidents(
             "box",
             self.events.append,
@@ -34,7 +34,7 @@ class Timeline:
             release=lambda origin, _: self.released.append(origin),
         )
         records = filter(None, map(json.loads, list(self.kept.values())))
-        self.incidents.restore(records, now, rooms)
+        self.incidents.restore(records, now, rooms, late)
 
     def say(self, origin, state, at, key="1", kind="fall", **fields):
         usual = {"severity": "warning" if origin is PIR else "critical", "confidence": 0.6}
@@ -259,3 +259,12 @@ def test_an_incident_resumes_in_its_room_however_that_is_spelled_now(room):
     room.say(Origin("Ku\u0308che", "door", "camera"), "start", 0)
     room.restart(5, rooms=["Küche"])
     assert room.say(Origin("Küche", "door", "camera"), "end", 9)["state"] == "end"
+
+
+def test_a_fall_from_a_late_disk_is_not_taken_for_a_new_one_with_its_track_id(room):
+    old = room.say(CAMERA, "start", 0)
+    room.restart(1, late=True)
+    room.say(CAMERA, "start", 2)
+    room.say(CAMERA, "end", 3)
+    assert room.column("cause") == ["detected", "resumed", "detected", "cleared"]
+    assert [each["incident"] for each in room.incidents.describe()] == [old["incident"]]

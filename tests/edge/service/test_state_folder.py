@@ -5,8 +5,6 @@ import signal
 import sqlite3
 import time
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from datetime import datetime, timezone
 
 import pytest
 
@@ -16,7 +14,6 @@ from benchmarks.faults.mjpeg import MjpegCameras, to_jpegs
 from edge.config import load_config
 from edge.delivery import outbox
 from edge.delivery.identity import FolderLock
-from edge.delivery.incidents import Incidents
 from edge.errors import EdgewatchError
 from edge.findings import Finding
 from edge.ops.control import ask
@@ -97,18 +94,6 @@ def test_a_bare_head_is_raised_anew_in_a_new_folder(tmp_path, broker):
             box.configure(state_dir="other")
             box.process.send_signal(signal.SIGHUP)
             wait_for(lambda: len(heard.events(type="no_helmet", state="start")) == 2, 60)
-
-
-def test_a_fall_from_a_late_disk_is_not_taken_for_a_new_one_with_its_track_id():
-    now, events, records = datetime.now(timezone.utc), [], {}
-    fall = Finding("fall", "start", 0, "1", "critical")
-    Incidents("box", print, lambda _: now, keep=records.__setitem__).report(CAMERA, fall)
-    incidents = Incidents("box", events.append, lambda _: now)
-    incidents.restore(records.values(), 0, [], late=True)
-    incidents.report(CAMERA, fall)
-    incidents.report(CAMERA, replace(fall, state="end"))
-    assert [event["cause"] for event in events] == ["resumed", "detected", "cleared"]
-    assert [each["incident"] for each in incidents.describe()] == list(records)
 
 
 def test_a_model_on_a_missing_disk_is_no_reason_never_to_try_again(tmp_path):
