@@ -19,8 +19,8 @@ export class CameraView {
   }
 
   update({ room, state, problem, fps }) {
-    const rate = state === "ok" ? ` · ${fps.toFixed(1)} FPS` : "";
-    say(find(".rate", this.node), room + rate);
+    say(find(".room", this.node), room);
+    find(".rate", this.node).textContent = state === "ok" ? `· ${fps.toFixed(1)} FPS` : "";
     say(find(".notice", this.node), problem || NOTICES[state]);
     this.node.dataset.state = state;
   }

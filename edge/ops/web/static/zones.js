@@ -29,6 +29,7 @@ export class Zones {
     if (this.editing) return;
     this.saved = saved;
     this.showSaved();
+    find(".edit", this.card).disabled = false; // saving sooner would replace zones not yet seen
   }
 
   showSaved() {
@@ -38,7 +39,6 @@ export class Zones {
   }
 
   begin() {
-    if (!this.saved) return; // saving now would replace zones that we have not seen
     this.setEditing(true);
     this.selected = this.zones.at(-1);
     if (this.selected) this.list();
@@ -84,8 +84,9 @@ export class Zones {
     if (!this.selected || event.button !== 0) return;
     const { points } = this.selected;
     const index = event.target.cornerIndex ?? points.length;
+    // Measured once: a new incident that pushes the picture down must not move the corner in it.
+    const box = this.view.getBoundingClientRect();
     const move = ({ clientX, clientY }) => {
-      const box = this.view.getBoundingClientRect();
       points[index] = [(clientX - box.left) / box.width, (clientY - box.top) / box.height].map(clamp);
       this.draw();
     };

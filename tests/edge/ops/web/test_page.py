@@ -1,5 +1,6 @@
 """The page in Chromium, and the metrics, against a real service and broker."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -56,7 +57,7 @@ def box(tmp_path, broker):
             yield running
 
 
-def test_a_carer_sees_a_fall_answers_it_and_draws_a_zone(page, box, broker):
+def test_a_carer_sees_a_fall_and_answers_it(page, box, broker):
     heard, errors, addresses = broker.subscribe(), [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: addresses.append(request.url))
@@ -73,17 +74,7 @@ def test_a_carer_sees_a_fall_answers_it_and_draws_a_zone(page, box, broker):
     fall.get_by_role("button", name="Acknowledge").tap()
     wait_for(lambda: heard.events(type="fall", cause="acknowledged", by="page 127.0.0.1"))
     fall.get_by_text("acknowledged by page").wait_for()
-
-    draw_zone(page)
-    zone = page.evaluate(
-        "async (camera) => (await fetch(`api/zones?${new URLSearchParams({camera})}`)).json()",
-        CAMERA,
-    )[ZONE]
-    assert zone["kind"] == "ignore"
-    assert np.allclose(zone["points"], [[0.1, 0.2], [0.8, 0.2], [0.5, 0.9]], atol=0.02)
-    page.reload()
-    page.locator(".label", has_text=ZONE).wait_for()
-    assert page.locator("main img, main b, main i").count() == 0
+    assert page.locator("main img, main b").count() == 0
 
     ask(box.state_dir, {"command": "pause", "room": ROOM})
     page.get_by_role("button", name="Resume").tap()
@@ -98,11 +89,50 @@ def test_a_carer_sees_a_fall_answers_it_and_draws_a_zone(page, box, broker):
     assert all(address.startswith(box.url) for address in addresses)
 
 
+def test_a_zone_lands_where_it_is_drawn_whatever_news_arrives(page, box):
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    fall = wait_for(lambda: [each for each in box.health()["incidents"] if each["type"] == "fall"])
+    report = script_health(page, box.health() | {"incidents": []})
+    page.goto(box.url)
+    page.locator(".camera canvas[width='320']").wait_for()
+
+    heights_above_the_picture = set()
+    for state, fps in (("ok", 9.9), ("ok", 120.0), ("ended", 0.0)):
+        report(cameras={CAMERA: {"room": ROOM, "state": state, "fps": fps}})
+        heights_above_the_picture.add(page.locator(".camera .bar").bounding_box()["height"])
+    assert len(heights_above_the_picture) == 1
+
+    draw_zone(page, while_dragging=lambda: report(incidents=fall))
+    zone = page.evaluate(
+        "async (camera) => (await fetch(`api/zones?${new URLSearchParams({camera})}`)).json()",
+        CAMERA,
+    )[ZONE]
+    assert zone["kind"] == "ignore"
+    assert np.allclose(zone["points"], [[0.1, 0.2], [0.8, 0.2], [0.5, 0.9]], atol=0.02)
+    page.reload()
+    page.locator(".label", has_text=ZONE).wait_for()
+    assert page.locator("main img, main b, main i").count() == 0
+    assert not errors
+
+
+def script_health(page, health):
+    """Answers the page in the box's place, with a function that returns once a change shows."""
+    page.route("**/api/health", lambda route: route.fulfill(json=health))
+    versions = itertools.count()
+
+    def report(**changes):
+        health.update(changes, version=f"script{next(versions)}")
+        page.locator("#about", has_text=health["version"]).wait_for()
+
+    return report
+
+
 def check_that_a_denied_topic_is_told_from_denied_alarms(page, health):
     health |= {"incidents": [], "ok": False, "mqtt": health["mqtt"] | {"problem": "denied"}}
-    page.route("**/api/health", lambda route: route.fulfill(json=health))
+    report = script_health(page, health)
     for queued, verdict in ((0, "Needs attention"), (1, "Alarms cannot be sent")):
-        health["outbox"]["queued"] = queued
+        report(outbox=health["outbox"] | {"queued": queued})
         page.locator("#verdict", has_text=verdict).wait_for()
     page.unroute("**/api/health")
 
@@ -123,7 +153,7 @@ def check_that_a_hidden_tab_stops_asking(page, addresses):
     page.evaluate(hide, False)
 
 
-def draw_zone(page):
+def draw_zone(page, while_dragging):
     page.get_by_role("button", name="Edit zones").tap()
     view = page.locator(".view")
     size = view.bounding_box()
@@ -136,7 +166,16 @@ def draw_zone(page):
     page.get_by_role("button", name="Save").tap()
     page.get_by_text("needs three corners").wait_for()
     view.tap(position=at(0.5, 0.9))
-    view.drag_to(view, source_position=at(0.3, 0.3), target_position=at(0.1, 0.2))
+
+    page.evaluate("scrollTo(0, 0)")  # where no browser makes up for what grows above the picture
+    before = view.bounding_box()
+    view.hover(position=at(0.3, 0.3))
+    page.mouse.down()
+    while_dragging()
+    assert view.bounding_box()["y"] > before["y"]
+    page.mouse.move(before["x"] + at(0.1, 0.2)["x"], before["y"] + at(0.1, 0.2)["y"])
+    page.mouse.up()
+
     page.get_by_label("Zone name").fill(ZONE)
     page.get_by_label("Kind of zone").select_option("ignore")
     page.get_by_role("button", name="Save").tap()
