@@ -22,9 +22,10 @@ TIMEOUT_S = 30
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
+    """Left in TIME_WAIT: a server can take it, but for a minute no one else is handed it."""
+    with socket.create_server((HOST, 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return server.getsockname()[1]
 
 
 def _program(name: str) -> str:
