@@ -27,6 +27,10 @@ class DamagedError(Exception):
     """The file is not what we wrote. Any other failure is the disk's, and may pass."""
 
 
+class ReplacedError(OSError):
+    """Another file has come to the path, and must be read before it is changed."""
+
+
 class Database:
     """Connects for each transaction, so a file damaged, deleted or remounted is noticed."""
 
@@ -37,11 +41,11 @@ class Database:
     @property
     def replaced(self) -> bool:
         """Whether the path no longer leads to the file as we left it."""
-        return self._fingerprint() != self._left_as
+        return _fingerprint(self.path) != self._left_as
 
     def read_into(self, rows: dict[str, dict[Any, bytes]]) -> None:
         """What could be saved is in `rows` even when this raises DamagedError."""
-        self._left_as = self._fingerprint()
+        self._left_as = _fingerprint(self.path)
         with self._connect() as connection:
             self._check_format(connection)
             intact = [_read_table(connection, table, rows[table]) for table in rows]
@@ -49,20 +53,28 @@ class Database:
                 raise DamagedError("some of its contents are unreadable")
 
     def create(self) -> None:
-        """It appears whole, so an empty file can only be damage."""
+        """It appears whole, so an empty file can only be damage. One that is there is kept."""
         draft = self.path.with_suffix(".new")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        for stale in (draft, Path(f"{self.path}-journal")):
-            stale.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
         with closing(sqlite3.connect(draft)) as connection:
             connection.executescript(_FORMAT)
+        # Asked last: a disk that comes even later hides the draft, and the renaming fails.
+        if self.path.exists():
+            draft.unlink(missing_ok=True)
+            return
+        Path(f"{self.path}-journal").unlink(missing_ok=True)
+        self._left_as = _fingerprint(draft)
         draft.rename(self.path)
-        self._left_as = self._fingerprint()
+        self._note_own_change()
 
     def write(self, changes: Rows) -> None:
         """One transaction, which a power cut after its return does not undo."""
         with self._connect() as connection:
+            # Asked once it is open: SQLite itself refuses to write a file that moves later.
+            if not self._is_ours(_fingerprint(self.path)):
+                raise ReplacedError("it was replaced")
             self._check_format(connection)
             # Unlike a write-ahead log, this leaves one file that a read-only disk can still serve.
             connection.execute("PRAGMA journal_mode = PERSIST")
@@ -80,6 +92,9 @@ class Database:
     def set_aside(self) -> Path:
         names = (Path(f"{self.path}.damaged-{number}") for number in itertools.count(1))
         aside = self.path.rename(next(name for name in names if not name.exists()))
+        if not self._is_ours(_fingerprint(aside)):
+            aside.rename(self.path)
+            raise ReplacedError("it was replaced")
         self._left_as = ()
         if (journal := Path(f"{self.path}-journal")).exists():
             journal.rename(f"{aside}-journal")
@@ -96,16 +111,15 @@ class Database:
                 raise DamagedError(str(error)) from error
             raise
         finally:
-            if (now := self._fingerprint())[:2] == self._left_as[:2]:  # not swapped meanwhile
-                self._left_as = now
+            self._note_own_change()
 
-    def _fingerprint(self) -> tuple[int, ...]:
-        """With the ctime, since a copy may be written in place and be given the old mtime."""
-        try:
-            status = self.path.stat()
-        except OSError:
-            return ()
-        return status.st_dev, status.st_ino, status.st_ctime_ns
+    def _is_ours(self, fingerprint: tuple[int, ...]) -> bool:
+        """The same file as we left, changed or not."""
+        return fingerprint[:2] == self._left_as[:2]
+
+    def _note_own_change(self) -> None:
+        if self._is_ours(now := _fingerprint(self.path)):
+            self._left_as = now
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
@@ -116,6 +130,15 @@ class Database:
                 f"{self.path} has format {version}, from a newer edgewatch; this one reads up to "
                 f"{FORMAT_VERSION}. Upgrade, or move the file away and give up what it holds."
             )
+
+
+def _fingerprint(path: Path) -> tuple[int, ...]:
+    """With the ctime, since a copy may be written in place and be given the old mtime."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
 def _is_damage(error: Exception) -> bool:

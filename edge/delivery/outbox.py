@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from edge.delivery.database import DamagedError, Database
+from edge.delivery.database import DamagedError, Database, ReplacedError
 from edge.delivery.incident import PERSON_DOWN, is_alarm
 from edge.delivery.payloads import encode
 
@@ -40,7 +40,8 @@ def _rank(event: dict[str, Any]) -> int:
 class Outbox:
     """Thread-safe. An event's key orders it, and holds its rank as the remainder by 3.
 
-    `on_reopen` is called before the file is looked for again, with whether it was just replaced.
+    `on_reopen` is called before the file is looked for again, with whether it was just replaced,
+    and once more when it has been read.
     """
 
     def __init__(
@@ -179,10 +180,12 @@ class Outbox:
         rows: dict[str, dict[Any, bytes]] = {"events": {}, "incidents": {}}
         try:
             self._database.read_into(rows)
+            self._unsound = None
         except DamagedError as error:
             self._unsound = str(error)
         with self._changed:
             self._adopt(rows)
+        self._on_reopen(False)  # the disk may have come only just now
         self._set_aside_if_unsound()
 
     def _adopt(self, rows: dict[str, dict[Any, bytes]]) -> None:
@@ -230,7 +233,10 @@ class Outbox:
                 )
                 closing = self._closed
             try:
-                self._save()
+                try:
+                    self._save()
+                except ReplacedError:
+                    self._save()  # reads the new file first
             except Exception as error:  # whatever it is, it must show as a fault and be retried
                 self._fail(error)
                 with self._changed:
