@@ -34,7 +34,7 @@ def test_the_suite_sees_each_kind_of_failure():
 
 def test_a_fall_outlives_an_outage_and_two_kills_of_the_real_service(tmp_path, broker):
     camera = {
-        "source": write_video(tmp_path / "fall.mp4", blob_frames()),
+        "source": write_video(tmp_path / "fall.mp4", blob_frames(seconds=15)),
         "model": blob_bundle(tmp_path / "model").folder,
         "rules": ["fall"],
     }

@@ -228,8 +228,8 @@ def test_two_boxes_with_one_name_are_noticed_and_both_heard(tmp_path, broker):
 
 def test_a_namesakes_fault_outlives_a_restart_and_ends_with_a_new_name(tmp_path, broker):
     subscriber = broker.subscribe()
-    with running(tmp_path / "a", broker.url), running(tmp_path / "b", broker.url) as twin:
-        wait_for(lambda: subscriber.events(type="fault") and twin.health()["incidents"])
+    with running(tmp_path / "a", broker.url), running(tmp_path / "b", broker.url):
+        wait_for(lambda: len(subscriber.events(type="fault")) == 2)
     with running(tmp_path / "b", broker.url) as twin:
         wait_for(lambda: subscriber.events(cause="resumed") and twin._health_at)
         assert twin.health()["incidents"]

@@ -19,7 +19,7 @@ from tests.support.common import edgewatch, wait_for
 
 @pytest.fixture
 def camera(tmp_path):
-    video = write_video(tmp_path / "скринька #1.mp4", blob_frames())
+    video = write_video(tmp_path / "скринька #1.mp4", blob_frames(seconds=15))
     return {"source": video, "model": blob_bundle(tmp_path / "bundle").folder}
 
 
@@ -44,7 +44,7 @@ def test_a_fall_outlives_a_kill_and_ends_when_the_person_gets_up(tmp_path, broke
     heard = broker.subscribe()
     with Box(tmp_path, broker.url, cameras={"room": camera}) as box:
         wait_for(lambda: heard.events(type="fall"))
-    write_video(camera["source"], blob_frames(falls_at=-1, rises_at=1, seconds=8))
+    write_video(camera["source"], blob_frames(falls_at=-1, rises_at=4, seconds=12))
     with box:
         wait_for(lambda: heard.events(type="fall", state="end"))
     falls = heard.events(type="fall")

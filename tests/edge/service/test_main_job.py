@@ -58,6 +58,6 @@ def test_a_real_fall_and_a_real_walk_reach_mosquitto(tmp_path, broker):
 
 def test_a_drawn_fall_and_a_simulated_walk_reach_mosquitto(tmp_path, broker):
     bundle = blob_bundle(tmp_path / "bundle").folder
-    video = write_video(tmp_path / "fall.mp4", blob_frames())
+    video = write_video(tmp_path / "fall.mp4", blob_frames(seconds=10))
 
     assert starts_heard(tmp_path, broker, bundle, video, simulated_walk(6)) == ["fall", "presence"]

@@ -65,7 +65,6 @@ def service(tmp_path, broker):
 def test_stuck_inference_raises_a_fault_and_starves_the_watchdog(service, broker, monkeypatch):
     heard, sent, signals, freed = broker.subscribe(), [], queue.SimpleQueue(), threading.Event()
     monkeypatch.setattr(daemon, "notify", lambda *lines: sent.append(lines))
-    monkeypatch.setattr(camera_module, "BLIND_AFTER_S", 1)
     supervisor = threading.Thread(target=daemon._supervise, args=[service, signals])
     supervisor.start()
     try:
@@ -73,6 +72,7 @@ def test_stuck_inference_raises_a_fault_and_starves_the_watchdog(service, broker
         assert sent[-1][0] == "WATCHDOG=1"
         (worker,) = [h for h in service._sensors.heartbeats if h.name.startswith("inference")]
         monkeypatch.setattr(worker, "_limit_s", 3)
+        monkeypatch.setattr(camera_module, "BLIND_AFTER_S", 1)
         detect = Detector.detect
         monkeypatch.setattr(Detector, "detect", lambda *given: freed.wait() and detect(*given))
         wait_for(lambda: sent[-1][0].startswith("STATUS=STALLED: inference 1"))

@@ -41,7 +41,7 @@ def page():
 
 @pytest.fixture
 def box(tmp_path, broker):
-    write_video(tmp_path / "clip.mp4", blob_frames(seconds=5))
+    write_video(tmp_path / "clip.mp4", blob_frames(seconds=15))
     camera = {
         "source": "clip.mp4",
         "model": blob_bundle(tmp_path / "blob").folder,
