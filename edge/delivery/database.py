@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edge.errors import InputError
+from edge.paths import pinned
 
 FORMAT_VERSION = 1
 _FORMAT = f"""
@@ -29,6 +30,9 @@ class DamagedError(Exception):
 
 class ReplacedError(OSError):
     """Another file has come to the path, and must be read before it is changed."""
+
+    def __init__(self) -> None:
+        super().__init__("it was replaced while in use")
 
 
 class Database:
@@ -54,19 +58,22 @@ class Database:
 
     def create(self) -> None:
         """It appears whole, so an empty file can only be damage. One that is there is kept."""
-        draft = self.path.with_suffix(".new")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        draft.touch(mode=0o600)
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.executescript(_FORMAT)
-        # Asked last: a disk that comes even later hides the draft, and the renaming fails.
-        if self.path.exists():
-            draft.unlink(missing_ok=True)
-            return
-        Path(f"{self.path}-journal").unlink(missing_ok=True)
-        self._left_as = _fingerprint(draft)
-        draft.rename(self.path)
+        with pinned(self.path.parent) as folder:
+            file = folder / self.path.name
+            draft = file.with_suffix(".new")
+            if file.exists():
+                return
+            for stale in (draft, Path(f"{file}-journal")):
+                stale.unlink(missing_ok=True)
+            draft.touch(mode=0o600)
+            with closing(_open(draft)) as connection:
+                connection.executescript(_FORMAT)
+            # SQLite resolves the pin, so after a mount it may have filled another draft.
+            if file.exists() or not folder.samefile(self.path.parent):
+                raise ReplacedError
+            self._left_as = _fingerprint(draft)
+            draft.rename(file)
         self._note_own_change()
 
     def write(self, changes: Rows) -> None:
@@ -74,7 +81,7 @@ class Database:
         with self._connect() as connection:
             # Asked once it is open: SQLite itself refuses to write a file that moves later.
             if not self._is_ours(_fingerprint(self.path)):
-                raise ReplacedError("it was replaced")
+                raise ReplacedError
             self._check_format(connection)
             # Unlike a write-ahead log, this leaves one file that a read-only disk can still serve.
             connection.execute("PRAGMA journal_mode = PERSIST")
@@ -90,20 +97,21 @@ class Database:
             connection.execute("COMMIT")
 
     def set_aside(self) -> Path:
-        names = (Path(f"{self.path}.damaged-{number}") for number in itertools.count(1))
-        aside = self.path.rename(next(name for name in names if not name.exists()))
-        if not self._is_ours(_fingerprint(aside)):
-            aside.rename(self.path)
-            raise ReplacedError("it was replaced")
-        self._left_as = ()
-        if (journal := Path(f"{self.path}-journal")).exists():
-            journal.rename(f"{aside}-journal")
-        return aside
+        with pinned(self.path.parent) as folder:
+            file = folder / self.path.name
+            if not self._is_ours(_fingerprint(file)):
+                raise ReplacedError
+            names = (Path(f"{file}.damaged-{number}") for number in itertools.count(1))
+            aside = file.rename(next(name for name in names if not name.exists()))
+            self._left_as = ()
+            if (journal := Path(f"{file}-journal")).exists():
+                journal.rename(f"{aside}-journal")
+        return self.path.with_name(aside.name)
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path, timeout=1, isolation_level=None)) as connection:
+            with closing(_open(self.path)) as connection:
                 connection.text_factory = bytes
                 yield connection
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
@@ -130,6 +138,12 @@ class Database:
                 f"{self.path} has format {version}, from a newer edgewatch; this one reads up to "
                 f"{FORMAT_VERSION}. Upgrade, or move the file away and give up what it holds."
             )
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    """Never makes the file, which would be empty and so pass for damaged."""
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    return sqlite3.connect(address, uri=True, timeout=1, isolation_level=None)
 
 
 def _fingerprint(path: Path) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from edge.delivery.database import DamagedError, Database, ReplacedError
+from edge.delivery.database import DamagedError, Database
 from edge.delivery.incident import PERSON_DOWN, is_alarm
 from edge.delivery.payloads import encode
 
@@ -41,7 +41,7 @@ class Outbox:
     """Thread-safe. An event's key orders it, and holds its rank as the remainder by 3.
 
     `on_reopen` is called before the file is looked for again, with whether it was just replaced,
-    and once more when it has been read.
+    and once more when it has been read or made anew.
     """
 
     def __init__(
@@ -233,10 +233,7 @@ class Outbox:
                 )
                 closing = self._closed
             try:
-                try:
-                    self._save()
-                except ReplacedError:
-                    self._save()  # reads the new file first
+                self._save_with_retry()
             except Exception as error:  # whatever it is, it must show as a fault and be retried
                 self._fail(error)
                 with self._changed:
@@ -244,8 +241,16 @@ class Outbox:
             if closing:
                 return
 
-    def _save(self) -> None:
+    def _save_with_retry(self) -> None:
         self._writing_since = time.monotonic()
+        try:
+            self._save()
+        except (OSError, sqlite3.Error):
+            self._save()  # a disk that is mounted in the middle of a save fails only that one
+        finally:
+            self._writing_since = None
+
+    def _save(self) -> None:
         try:
             if replaced := self._loaded and self._database.replaced:
                 self._loaded = False
@@ -258,14 +263,13 @@ class Outbox:
         except DamagedError as error:
             self._unsound = str(error)
             self._write()
-        finally:
-            self._writing_since = None
 
     def _write(self) -> None:
         self._set_aside_if_unsound()
         if not self._database.path.exists():
             self._count_all_as_unsaved()
             self._database.create()
+            self._on_reopen(False)
         with self._changed:
             revision, changes = self._revision, self._unsaved
             self._unsaved = {"events": {}, "incidents": {}}

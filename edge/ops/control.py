@@ -16,6 +16,7 @@ from typing import Any
 
 from edge.delivery.payloads import encode, plain
 from edge.errors import EdgewatchError
+from edge.paths import pinned
 
 log = logging.getLogger(__name__)
 
@@ -130,11 +131,8 @@ def _connect(connection: socket.socket, state_dir: Path) -> None:
 @contextmanager
 def _file_address(state_dir: Path) -> Iterator[str]:
     """A socket's address holds 107 bytes, so the folder is named by a descriptor."""
-    folder = os.open(state_dir, os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{FILE_NAME}"
-    finally:
-        os.close(folder)
+    with pinned(state_dir) as folder:
+        yield str(folder / FILE_NAME)
 
 
 def _diskless_address(state_dir: Path) -> str:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError, Validati
 from edge.bundle import BUILT_IN
 from edge.errors import EdgewatchError, InputError
 from edge.ops.files import hand_over, locked, sync, write_atomically
+from edge.paths import pinned
 from edge.settings import beside_config
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 MAX_CRASHES = 3
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+MODELS_FOLDER = "models"
 HISTORY = "history.json"
 
 _attempted: set[Path] = set()  # by this process: a reload is not another start
@@ -61,7 +63,7 @@ class _Stamp(BaseModel):
 class ModelStore:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = Path(state_dir)
-        self._folder = self._state_dir / "models"
+        self._folder = self._state_dir / MODELS_FOLDER
 
     def names(self) -> list[str]:
         return sorted(path.parent.name for path in self._folder.glob(f"*/{HISTORY}"))
@@ -129,7 +131,7 @@ class ModelStore:
         return True
 
     def revert(self, name: str, reason: str) -> None:
-        with self._editing(name) as history:
+        with self._editing(name) as (history, _):
             self.earlier(name)
             history.last_rollback = f"version {history.versions.pop().number}: {reason}"
 
@@ -141,11 +143,11 @@ class ModelStore:
             fill(staged)
             for path in (*staged.rglob("*"), staged):
                 sync(path)
-            with self._editing(name) as history:
+            with self._editing(name) as (history, folder):
                 history.last_number += 1
                 now = datetime.now(timezone.utc)
                 version = Version(number=history.last_number, installed=now)
-                target = self.folder(name, version)
+                target = folder / str(version.number)
                 shutil.rmtree(target, ignore_errors=True)  # left by a power cut
                 staged.rename(target)
                 history.versions = [*_worth_keeping(history.versions), version]
@@ -159,7 +161,7 @@ class ModelStore:
     def _update_trial(self, model: str | Path, **changes: int) -> None:
         try:
             if self._trying(model):
-                with self._editing(str(model)) as history:
+                with self._editing(str(model)) as (history, _):
                     if self._trying(model):  # still, now that we hold the lock
                         history.versions[-1] = history.versions[-1].model_copy(update=changes)
         except (OSError, EdgewatchError) as error:  # a bad disk must not stop a running model
@@ -177,17 +179,23 @@ class ModelStore:
                 shutil.rmtree(staged, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _editing(self, name: str) -> Iterator[History]:
-        folder = self._folder / name
-        with locked(folder):
+    def _editing(self, name: str) -> Iterator[tuple[History, Path]]:
+        """With the name's folder, pinned: a disk mounted meanwhile must not lose its versions."""
+        with locked(self._folder / name), pinned(self._folder / name) as folder:
             history = self.history(name)
-            yield history
+            self._refuse_if_covered(folder, name)
+            yield history, folder
             hand_over(self._folder, self._state_dir)
             write_atomically(folder / HISTORY, history.model_dump_json(indent=1).encode(), 0o644)
             kept = {str(version.number) for version in history.versions}
             for old in folder.iterdir():
                 if old.is_dir() and old.name not in kept:
                     shutil.rmtree(old, ignore_errors=True)
+            self._refuse_if_covered(folder, name)
+
+    def _refuse_if_covered(self, pin: Path, name: str) -> None:
+        if not pin.samefile(self._folder / name):
+            raise EdgewatchError(f"{self._state_dir} was replaced just now; try again")
 
 
 def _worth_keeping(versions: list[Version]) -> list[Version]:

@@ -9,10 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from edge.errors import InputError
 from edge.ops.files import write_atomically
+from edge.paths import pinned
 from edge.rules.zones import Zone
 
 log = logging.getLogger(__name__)
 
+ZONES_FILE = "zones.json"
 Zones = dict[str, Zone]
 
 
@@ -28,19 +30,14 @@ class _Drawings(BaseModel):
 
 class DrawnZones:
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "zones.json"
+        self._path = state_dir / ZONES_FILE
         self._lock = threading.Lock()
         self._drawings = _Drawings()
         self.problem: str | None = None
         try:
-            self._drawings = _Drawings.model_validate_json(self._path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except (OSError, ValidationError):
-            self.problem = (
-                f"{self._path} is damaged or from a newer edgewatch, so drawn zones are not in "
-                "use; restore or delete it, then reload"
-            )
+            self._drawings = self._read(state_dir)
+        except InputError as error:
+            self.problem = str(error)
 
     def of(self, camera: str, configured: Zones) -> Zones:
         drawing = self._drawings.cameras.get(camera)
@@ -49,11 +46,24 @@ class DrawnZones:
     def keep(self, camera: str, configured: Zones, zones: Zones) -> None:
         if self.problem:
             raise InputError(self.problem)
-        with self._lock:
-            drawing = _Drawing(replaces=configured, zones=zones)
-            drawings = _Drawings(cameras=self._drawings.cameras | {camera: drawing})
-            try:
-                write_atomically(self._path, drawings.model_dump_json(indent=1).encode())
-            except OSError as error:
-                raise InputError(f"cannot save {self._path}: {error.strerror}") from error
-            self._drawings = drawings
+        drawn = {camera: _Drawing(replaces=configured, zones=zones)}
+        try:
+            with self._lock, pinned(self._path.parent) as folder:
+                # Read again: a late disk or a restored backup may hold other cameras' zones.
+                cameras = self._drawings.cameras | self._read(folder).cameras | drawn
+                text = _Drawings(cameras=cameras).model_dump_json(indent=1)
+                write_atomically(folder / ZONES_FILE, text.encode())
+                self._drawings.cameras |= drawn
+        except OSError as error:
+            raise InputError(f"cannot save {self._path}: {error.strerror}") from error
+
+    def _read(self, folder: Path) -> _Drawings:
+        try:
+            return _Drawings.model_validate_json((folder / ZONES_FILE).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return _Drawings()
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{self._path} is damaged or from a newer edgewatch, so drawn zones are not in "
+                "use; restore or delete it, then reload"
+            ) from error

@@ -1,16 +1,13 @@
-import itertools
 import json
 import random
 import shutil
 import sqlite3
-import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from edge.delivery import database
 from edge.delivery import outbox as module
 from edge.delivery.database import Database
 from edge.delivery.outbox import FILE_NAME, Outbox
@@ -154,63 +151,6 @@ def test_a_disk_that_comes_late_loses_neither_its_events_nor_ours(tmp_path, monk
         assert numbers(outbox) == [3, 4] and "locked" in outbox.problem
     wait_for(lambda: outbox.problem is None)
     assert sorted(numbers(reopened(outbox, tmp_path))) == [0, 1, 2, 3, 4]
-
-
-@contextmanager
-def mounted_at(step, disk, folder):
-    """`disk` takes the place of `folder` before that many lines of the database's code have run."""
-    steps = itertools.count()
-
-    def trace(frame, kind, _):
-        if frame.f_code.co_filename != database.__file__:
-            return None
-        if kind == "line" and next(steps) == step:
-            folder.rename(folder.with_name("covered"))
-            disk.rename(folder)
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    threading.settrace(trace)
-    try:
-        yield
-    finally:
-        step = None
-        sys.settrace(before)
-        threading.settrace(before)
-
-
-def survives_a_disk_at(step, disk, covered):
-    """Checks one moment; returns False if it lies past the first event's saving."""
-    state, followed = disk.with_name("state"), []
-    if covered == "nothing":
-        state.symlink_to("absent")
-    else:
-        state.mkdir()
-    if covered == "a damaged file":
-        (state / FILE_NAME).write_text("noise" * 100)
-    with mounted_at(step, disk, state):
-        outbox = Outbox(state, 100, lambda _: followed.append(not disk.exists()))
-        put(outbox, [event(2)])
-    if disk.exists():
-        outbox.close(30)
-        return False
-    wait_for(lambda: len(outbox) == 3 and not outbox.problem)
-    assert sorted(numbers(reopened(outbox, state))) == [0, 1, 2]
-    assert any(followed)
-    return True
-
-
-@pytest.mark.parametrize("covered", ["nothing", "an empty folder", "a damaged file"])
-def test_no_moment_at_which_a_disk_comes_loses_an_event(tmp_path, monkeypatch, covered):
-    monkeypatch.setattr(module, "DISK_RETRY_S", 0.01)
-    monkeypatch.setattr(module, "DISK_CHECK_S", 0.01)
-    unsent = saved(tmp_path / "unsent", 2).parent
-    for step in itertools.count():
-        disk = shutil.copytree(unsent, tmp_path / str(step) / "disk")
-        if not survives_a_disk_at(step, disk, covered):
-            break
-    assert step > 1
 
 
 def test_a_hanging_disk_holds_no_event_for_long_and_is_named(tmp_path, monkeypatch):

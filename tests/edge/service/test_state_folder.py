@@ -17,6 +17,8 @@ from edge.delivery.identity import FolderLock
 from edge.errors import EdgewatchError
 from edge.findings import Finding
 from edge.ops.control import ask
+from edge.service.drawn_zones import DrawnZones
+from edge.service.sensors import Sensors
 from edge.service.service import Service
 from tests.support.bundles import blob_bundle
 from tests.support.clips import blob_frames
@@ -57,6 +59,25 @@ def test_a_disk_that_is_missing_at_the_start_is_read_when_it_comes(tmp_path, bro
         service.check()
         service.check()
         assert reloads == [True]
+
+
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_disk_that_comes_while_the_models_load_is_read_too(tmp_path, monkeypatch, mounted):
+    config = load_config(Box(tmp_path, f"mqtt://127.0.0.1:{free_port()}").config)
+    (tmp_path / "disk").mkdir()
+    DrawnZones(tmp_path / "disk").keep("a", {}, {})
+
+    def load_sensors(*arguments):
+        sensors = Sensors(*arguments)
+        if mounted:
+            (tmp_path / "disk").replace(config.state_dir)
+        return sensors
+
+    monkeypatch.setattr("edge.service.service.Sensors", load_sensors)
+    reloads = []
+    with serving(config, lambda: reloads.append(True)) as service:
+        service.check()
+        assert reloads == [True] * mounted
 
 
 def test_a_reload_does_not_leave_a_fall_behind_in_the_old_folder(tmp_path, broker):
