@@ -3,18 +3,18 @@
 import contextlib
 import logging
 import math
-import os
 import queue
 import signal
 import time
 from pathlib import Path
 from typing import Any
 
-from edge.config import DEFAULT_STATE_DIR, load_config
+from edge.config import load_config
 from edge.errors import EdgewatchError, InputError
 from edge.memory import return_free_memory, share_one_heap
 from edge.ops.notify import notify, watchdog_period_s
 from edge.service.service import Service
+from edge.service.state_disk import disk_is_missing
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def serve(config_path: Path, signals: queue.SimpleQueue[int]) -> None:
     try:
         service = Service(config, reload=lambda: signals.put(signal.SIGHUP))
     except InputError as error:
-        if _is_away(config.state_dir):  # its models with it; after status 2 nobody would try again
+        if disk_is_missing(config.state_dir):  # after status 2 nobody would try again
             raise EdgewatchError(f"the disk of {config.state_dir} is missing: {error}") from error
         raise InputError(f"{config_path}: {error}") from error
     try:
@@ -44,13 +44,6 @@ def serve(config_path: Path, signals: queue.SimpleQueue[int]) -> None:
     finally:
         notify("STOPPING=1")
         service.stop()
-
-
-def _is_away(state_dir: Path) -> bool:
-    """Whether a moved state folder is absent and could not be made either."""
-    nearest = next(filter(os.path.lexists, [state_dir, *state_dir.parents]))
-    reachable = os.access(state_dir, os.F_OK) or os.access(nearest, os.W_OK)
-    return state_dir != DEFAULT_STATE_DIR and not reachable
 
 
 def _reload(service: Service, config_path: Path) -> None:
