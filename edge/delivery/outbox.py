@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from edge.delivery.database import DamagedError, Database
+from edge.delivery.database import DamagedError, Database, ReplacedError
 from edge.delivery.incident import PERSON_DOWN, is_alarm
 from edge.delivery.payloads import encode
 
@@ -267,6 +267,8 @@ class Outbox:
     def _write(self) -> None:
         self._set_aside_if_unsound()
         if not self._database.path.exists():
+            if self._database.replaced:  # rather than set aside by us
+                raise ReplacedError
             self._count_all_as_unsaved()
             self._database.create()
             self._on_reopen(False)

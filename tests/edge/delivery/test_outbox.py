@@ -129,6 +129,23 @@ def test_a_file_lost_while_running_is_rebuilt_from_memory(tmp_path, harm):
     assert numbers(again) == [0, 1] and again.take_found_incidents() == [{"x": 1}]
 
 
+def test_a_file_lost_in_the_middle_of_a_save_is_reported_before_it_is_rebuilt(tmp_path):
+    file, reports = tmp_path / FILE_NAME, []
+    outbox = Outbox(tmp_path, 100, lambda replaced: reports.append((replaced, file.exists())))
+    put(outbox, [event(0)])
+    wait_for(lambda: outbox._saved_revision == outbox._revision)
+
+    def lose_and_write():
+        del outbox._write
+        file.unlink()
+        outbox._write()
+
+    outbox._write = lose_and_write
+    put(outbox, [event(1)])
+    assert numbers(reopened(outbox, tmp_path)) == [0, 1]
+    assert (True, False) in reports
+
+
 def test_an_old_copy_put_back_while_running_loses_and_reopens_nothing(tmp_path):
     path, outbox = tmp_path / FILE_NAME, Outbox(tmp_path, 100)
     put(outbox, [event(0)], {"open": {"x": 1}, "ended": {"x": 2}})
