@@ -37,7 +37,7 @@ class DrawnZones:
         try:
             self._drawings = self._read(state_dir)
         except InputError as error:
-            self.problem = str(error)
+            self.problem = f"{error}, then reload. Until then drawn zones are not in use"
 
     def of(self, camera: str, configured: Zones) -> Zones:
         drawing = self._drawings.cameras.get(camera)
@@ -56,6 +56,8 @@ class DrawnZones:
                 self._drawings.cameras |= drawn
         except OSError as error:
             raise InputError(f"cannot save {self._path}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{error}, then save again") from error
 
     def _read(self, folder: Path) -> _Drawings:
         try:
@@ -64,6 +66,5 @@ class DrawnZones:
             return _Drawings()
         except (OSError, ValidationError) as error:
             raise InputError(
-                f"{self._path} is damaged or from a newer edgewatch, so drawn zones are not in "
-                "use; restore or delete it, then reload"
+                f"{self._path} is damaged or from a newer edgewatch; restore or delete it"
             ) from error

@@ -177,6 +177,17 @@ def test_unreadable_zones_are_named_and_never_overwritten(tmp_path):
     assert (tmp_path / "zones.json").read_text() == '{"format": 2}'
 
 
+def test_zones_damaged_while_in_use_are_saved_again_once_the_file_is_deleted(tmp_path):
+    drawn = DrawnZones(tmp_path)
+    drawn.keep("a", {}, BED)
+    (tmp_path / "zones.json").write_text("{")
+    with pytest.raises(InputError, match=r"delete it, then save again"):  # a reload would drop them
+        drawn.keep("b", {}, DOOR)
+    (tmp_path / "zones.json").unlink()
+    drawn.keep("b", {}, DOOR)
+    assert [DrawnZones(tmp_path).of(camera, {}) for camera in "ab"] == [BED, DOOR]
+
+
 def test_evidence_stays_under_its_cap_and_keeps_the_newest(tmp_path):
     recorder = Recorder(EvidenceSettings(snapshots=True, max_mb=0.03), tmp_path)
     recorder.see("a", Frame(ROOM, 0, 0), None)
