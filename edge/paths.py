@@ -1,9 +1,22 @@
-"""Other paths to the same file or folder, for where its own will not do."""
+"""What a path leads to, and other paths that lead there when its own will not do."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(filter(os.path.lexists, (path, *path.absolute().parents)))
+
+
+def fingerprint(path: Path) -> tuple[int, ...]:
+    """Device, inode and ctime: a copy may be written in place and be given the old mtime."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
 @contextmanager

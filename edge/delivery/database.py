@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edge.errors import InputError
-from edge.paths import pinned
+from edge.paths import fingerprint, pinned
 
 FORMAT_VERSION = 1
 _FORMAT = f"""
@@ -45,11 +45,11 @@ class Database:
     @property
     def replaced(self) -> bool:
         """Whether the path no longer leads to the file as we left it."""
-        return _fingerprint(self.path) != self._left_as
+        return fingerprint(self.path) != self._left_as
 
     def read_into(self, rows: dict[str, dict[Any, bytes]]) -> None:
         """What could be saved is in `rows` even when this raises DamagedError."""
-        self._left_as = _fingerprint(self.path)
+        self._left_as = fingerprint(self.path)
         with self._connect() as connection:
             self._check_format(connection)
             intact = [_read_table(connection, table, rows[table]) for table in rows]
@@ -72,7 +72,7 @@ class Database:
             # SQLite resolves the pin, so after a mount it may have filled another draft.
             if file.exists() or not folder.samefile(self.path.parent):
                 raise ReplacedError
-            self._left_as = _fingerprint(draft)
+            self._left_as = fingerprint(draft)
             draft.rename(file)
         self._note_own_change()
 
@@ -80,7 +80,7 @@ class Database:
         """One transaction, which a power cut after its return does not undo."""
         with self._connect() as connection:
             # Asked once it is open: SQLite itself refuses to write a file that moves later.
-            if not self._is_ours(_fingerprint(self.path)):
+            if not self._is_ours(fingerprint(self.path)):
                 raise ReplacedError
             self._check_format(connection)
             # Unlike a write-ahead log, this leaves one file that a read-only disk can still serve.
@@ -99,7 +99,7 @@ class Database:
     def set_aside(self) -> Path:
         with pinned(self.path.parent) as folder:
             file = folder / self.path.name
-            if not self._is_ours(_fingerprint(file)):
+            if not self._is_ours(fingerprint(file)):
                 raise ReplacedError
             names = (Path(f"{file}.damaged-{number}") for number in itertools.count(1))
             aside = file.rename(next(name for name in names if not name.exists()))
@@ -121,12 +121,12 @@ class Database:
         finally:
             self._note_own_change()
 
-    def _is_ours(self, fingerprint: tuple[int, ...]) -> bool:
+    def _is_ours(self, found: tuple[int, ...]) -> bool:
         """The same file as we left, changed or not."""
-        return fingerprint[:2] == self._left_as[:2]
+        return found[:2] == self._left_as[:2]
 
     def _note_own_change(self) -> None:
-        if self._is_ours(now := _fingerprint(self.path)):
+        if self._is_ours(now := fingerprint(self.path)):
             self._left_as = now
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
@@ -144,15 +144,6 @@ def _open(path: Path) -> sqlite3.Connection:
     """Never makes the file, which would be empty and so pass for damaged."""
     address = f"{path.absolute().as_uri()}?mode=rw"
     return sqlite3.connect(address, uri=True, timeout=1, isolation_level=None)
-
-
-def _fingerprint(path: Path) -> tuple[int, ...]:
-    """With the ctime, since a copy may be written in place and be given the old mtime."""
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
 def _is_damage(error: Exception) -> bool:

@@ -3,10 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +17,10 @@ from edge.findings import Finding, Origin
 from edge.ops.board import recent_board
 from edge.ops.control import ControlServer
 from edge.ops.heartbeat import Heartbeat
-from edge.ops.models import MODELS_FOLDER
 from edge.ops.web.server import WebServer
-from edge.service.drawn_zones import ZONES_FILE, Zones
+from edge.service.drawn_zones import Zones
 from edge.service.sensors import Sensors
+from edge.service.state_disk import zones_and_models
 
 VERSION = metadata.version("edgewatch")
 
@@ -36,13 +34,13 @@ class Service:
         self._started_at = time.monotonic()
         self._swapping = threading.RLock()
         self._checked = Heartbeat("supervisor")  # without `check`, no blind camera is a fault
-        stored = _zones_and_models(config.state_dir)
+        stored = zones_and_models(config.state_dir)
         self._sensors = Sensors(config, self._report, reload)
         self._control: ControlServer
         self._socket_lost = self._reload_due = False
         self._open_delivery(config)
         # The disk may also have come while the models loaded, before anything watched for it.
-        self._reload_due |= self._diskless or stored != _zones_and_models(config.state_dir)
+        self._reload_due |= self._diskless or stored != zones_and_models(config.state_dir)
         self.web = WebServer(config.web, self)
 
     def start(self) -> None:
@@ -185,16 +183,6 @@ class Service:
 
     def _open_conditions(self) -> set[Condition]:
         return {condition_of(*each) for each in self._delivery.open_findings()}
-
-
-def _zones_and_models(state_dir: Path) -> set[tuple[int, int]]:
-    """Which files they are; that changes when another disk supplies them."""
-    found = set()
-    for name in (ZONES_FILE, MODELS_FOLDER):
-        with suppress(OSError):
-            status = (state_dir / name).stat()
-            found.add((status.st_dev, status.st_ino))
-    return found
 
 
 def _delivery_keys(config: Config) -> tuple:

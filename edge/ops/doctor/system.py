@@ -18,6 +18,7 @@ from edge.ops.board import read_board
 from edge.ops.devices import find_cameras, find_serial_ports
 from edge.ops.doctor.results import Box, Results, fail, ok, warn
 from edge.ops.units import USER, hidden_from_service
+from edge.paths import nearest_existing
 
 LEAST_FREE_MB, GOOD_FREE_MB = 50, 500
 SLOW_WRITE_S = 0.5
@@ -54,7 +55,7 @@ def check_permissions(box: Box) -> Results:
 def _needs(config: Config, config_path: Path) -> Iterator[tuple[Path, str]]:
     """Each path, with the letters of the `test` options that it must pass."""
     yield config_path, "r"
-    yield _nearest_folder(config.state_dir), "rwx"
+    yield nearest_existing(config.state_dir), "rwx"
     # Running the service once by hand, as root, leaves files that it cannot open later.
     if os.access(config.state_dir, os.R_OK):
         yield from ((path, "rw") for path in sorted(config.state_dir.glob("*.*")))
@@ -101,7 +102,7 @@ def check_clock(box: Box) -> Results:
 
 
 def check_disk(box: Box) -> Results:
-    folder = _nearest_folder(box.config.state_dir)
+    folder = nearest_existing(box.config.state_dir)
     free_mb = shutil.disk_usage(folder).free / 1e6
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -121,10 +122,6 @@ def check_disk(box: Box) -> Results:
         yield warn(message, "Each alarm waits that long. Use a better card or an SSD.")
     else:
         yield ok(message)
-
-
-def _nearest_folder(path: Path) -> Path:
-    return next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
 
 
 def check_board() -> Results:
